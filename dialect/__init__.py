@@ -1,0 +1,1 @@
+"""Meshes, shardings and factor rules as immutable values, and their forms in MLIR."""

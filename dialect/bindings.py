@@ -1,0 +1,37 @@
+"""MLIR's Python bindings as jaxlib ships them. Every use of a private jaxlib name is here."""
+
+from typing import TYPE_CHECKING, Any
+
+from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
+
+if TYPE_CHECKING:
+    from jaxlib.mlir import ir, passmanager
+else:
+    # The same classes as jaxlib.mlir.ir, whose import of numpy is most of a short command's time.
+    from jaxlib.mlir._mlir_libs._mlir import ir, passmanager
+
+__all__ = ["chlo", "ir", "make_context", "passmanager", "sdy", "stablehlo"]
+
+# Their stubs name modules that do not exist.
+sdy: Any = _sdy
+stablehlo: Any = _stablehlo
+chlo: Any = _chlo
+
+
+def make_context(*, allow_unregistered_dialects: bool = False) -> ir.Context:
+    """A context that knows every dialect that JAX and PyTorch/XLA emit."""
+    registry = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    context = ir.Context()
+    context.append_dialect_registry(registry)
+    context.load_all_available_dialects()
+    for dialect in (sdy, stablehlo, chlo):
+        dialect.register_dialect(context)
+    _mlirHlo.register_mhlo_dialect(context)
+    context.allow_unregistered_dialects = allow_unregistered_dialects
+    return context
+
+
+def register_stablehlo_passes() -> None:
+    """Makes StableHLO's own passes available to pass managers, beside MLIR's and Shardy's."""
+    stablehlo.register_stablehlo_passes()

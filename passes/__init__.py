@@ -1,0 +1,1 @@
+"""Analyses and rewrites of sharded programs, and the passes that offer them."""

@@ -1,0 +1,22 @@
+"""How a pass is declared. Its flag, its options and its help all follow from the one class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import Warn
+
+
+def option(default: Any, help: str, choices: Sequence[str] = ()) -> Any:
+    """A field of a pass. `keep_rules` is spelled `keep-rules` on the command line."""
+    return field(default=default, metadata={"help": help, "choices": choices})
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: ClassVar[str]
+
+    def run(self, module: ir.Operation, warn: Warn) -> None:
+        """Rewrites a verified module in place, or raises `ShardfoldError` and leaves it as it was."""
+        raise NotImplementedError

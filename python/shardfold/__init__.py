@@ -1,0 +1,1 @@
+"""Propagates, explains, optimizes and plans tensor shardings in StableHLO."""

@@ -1,0 +1,1 @@
+"""The two commands, and their terminal and HTML views."""
