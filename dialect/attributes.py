@@ -14,6 +14,22 @@ SHARDING = "sdy.sharding"
 SHARDING_RULE = "sdy.sharding_rule"
 
 
+class UnreadableAttribute(str):
+    """The text of an attribute that the bindings refuse to hand over, such as a complex constant."""
+
+
+def attributes_of(op: ir.Operation) -> dict[str, Any]:
+    # Not `items()`, with which jaxlib 0.10.2 aborts on an unreadable attribute.
+    attributes: Any = op.attributes
+    found = {}
+    for index, key in enumerate(attributes.keys()):
+        try:
+            found[key] = attributes[key]
+        except TypeError:
+            found[key] = UnreadableAttribute(repr(attributes[index]).removeprefix(f"NamedAttribute({key}=")[:-1])
+    return found
+
+
 def read_mesh(attribute: ir.Attribute, name: str | None = None) -> Mesh:
     mesh = sdy.MeshAttr(attribute)
     axes = map(sdy.MeshAxisAttr, mesh.axes)

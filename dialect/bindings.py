@@ -1,14 +1,9 @@
 """MLIR's Python bindings as jaxlib ships them. Every use of a private jaxlib name is here."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
-
-if TYPE_CHECKING:
-    from jaxlib.mlir import ir, passmanager
-else:
-    # The same classes as jaxlib.mlir.ir, whose import of numpy is most of a short command's time.
-    from jaxlib.mlir._mlir_libs._mlir import ir, passmanager
 
 __all__ = ["chlo", "ir", "make_context", "passmanager", "sdy", "stablehlo"]
 

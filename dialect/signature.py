@@ -1,5 +1,7 @@
 """What equal ops have in common. A model of 50,000 ops has a few hundred signatures."""
 
+import contextlib
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,8 +14,9 @@ _STRUCTURAL = (
     ops.EDGE_OWNERS
     | ops.EDGES
     | ops.DOTS
-    | {ops.CALL, ops.CONSTRAINT, ops.BARRIER, ops.GROUP, ops.CONCATENATE, ops.CUSTOM_CALL}
+    | {ops.CALL, ops.CONSTRAINT, ops.BARRIER, ops.GROUP, ops.CONCATENATE, ops.RESHARD}
 )
+_KEEPS_CONSTANT = ops.CONSTANTS | {ops.IOTA, ops.BROADCAST, ops.RESHAPE, ops.SLICE} | ops.ELEMENTWISE - {ops.CONSTRAINT}
 
 
 class Signature:
@@ -22,8 +25,11 @@ class Signature:
     __slots__ = (
         "attributes",
         "given_rule",
+        "is_elementwise",
         "is_landmark",
         "is_removable",
+        "label",
+        "may_be_constant",
         "name",
         "result_types",
         "sharding_key",
@@ -41,12 +47,23 @@ class Signature:
         self.name = name
         self.result_types = result_types
         self.attributes = attributes = attributes or {}
+        # How rule tables and messages name the op.
+        self.label = f"@{self.get('call_target_name')}" if name == ops.CUSTOM_CALL else name
+        self.is_elementwise = name in ops.ELEMENTWISE
+        # Whether the op is a constant expression whenever its operands are.
+        self.may_be_constant = name in _KEEPS_CONSTANT
         self.sharding_key = ops.OWN_SHARDING_ATTRIBUTE.get(name, SHARDING)
         self.given_rule = read_rule(attributes[SHARDING_RULE]) if SHARDING_RULE in attributes else None
         self.is_removable = ops.is_removable(name) and not self.get("has_side_effect", False)
         self.symbols = tuple(symbol for value in attributes.values() for symbol in _symbols_in(value))
         # The import and export steps look at these few ops and skip the rest.
         self.is_landmark = has_regions or name in _STRUCTURAL or bool(self.symbols)
+
+    def as_elementwise(self) -> "Signature":
+        """For a bitcast between equal shapes, which its name and result alone do not reveal."""
+        twin = copy.copy(self)
+        twin.is_elementwise = twin.may_be_constant = True
+        return twin
 
     def get(self, key: str, default: Any = None) -> Any:
         """The value of an integer, boolean, string or symbol attribute."""
@@ -57,23 +74,12 @@ class Signature:
         attribute = self.attributes.get(key)
         return [] if attribute is None else [attribute[index] for index in range(len(attribute))]
 
-    @property
-    def target(self) -> str:
-        """What a custom call calls, or else the op's name."""
-        return str(self.get("call_target_name", self.name))
-
-    @property
-    def label(self) -> str:
-        """The op as a message names it."""
-        return f"@{self.target}" if self.name == ops.CUSTOM_CALL else self.name
-
 
 def _symbols_in(attribute: ir.Attribute) -> Iterator[str]:
     if isinstance(attribute, ir.FlatSymbolRefAttr):
         yield attribute.value
-    elif isinstance(attribute, ir.ArrayAttr):
-        for element in attribute:
-            yield from _symbols_in(element)
-    elif isinstance(attribute, ir.DictAttr):
+    elif isinstance(attribute, ir.ArrayAttr | ir.DictAttr):
         for index in range(len(attribute)):
-            yield from _symbols_in(attribute[index].attr)
+            with contextlib.suppress(TypeError):  # unreadable, and so no symbol
+                element = attribute[index]
+                yield from _symbols_in(element.attr if isinstance(element, ir.NamedAttribute) else element)

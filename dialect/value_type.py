@@ -10,7 +10,17 @@ from shardfold.dialect.factors import Shape
 class ValueType:
     """One object per distinct type of a module. Tokens and other unshaped types count as scalars."""
 
-    __slots__ = ("byte_size", "element", "element_count", "handle", "is_static", "is_tensor", "rank", "shape")
+    __slots__ = (
+        "byte_size",
+        "element",
+        "element_count",
+        "handle",
+        "is_plain",
+        "is_static",
+        "is_tensor",
+        "rank",
+        "shape",
+    )
 
     def __init__(self, handle: ir.Type) -> None:
         self.handle = handle
@@ -23,6 +33,8 @@ class ValueType:
             self.is_static = handle.has_static_shape
             self.shape = tuple(handle.shape) if handle.has_rank else ()
             self.element = str(handle.element_type)
+        # Where this holds, StableHLO's "compatible type" can only mean the same type.
+        self.is_plain = self.is_static and not self.element.startswith("!")
         self.rank = len(self.shape)
         self.element_count = math.prod(self.shape) if self.is_static else 0
         self.byte_size = self.element_count * _element_bytes(self.element)

@@ -1,0 +1,1 @@
+"""The steps that turn a propagated graph into a finished program."""

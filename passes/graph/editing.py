@@ -1,0 +1,184 @@
+"""Rewiring, inserting, erasing and copying ops."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from shardfold.dialect import ops
+from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.signature import Signature
+from shardfold.passes.graph.nodes import (
+    ERASED,
+    IN_PLACE,
+    NEW,
+    REWIRED,
+    Argument,
+    Block,
+    Call,
+    ManualComputation,
+    Op,
+    Use,
+    Value,
+)
+
+
+def set_operand(op: Op, index: int, value: Value) -> None:
+    op.operands[index].uses.remove((op, index))
+    _attach([(op, index)], value)
+
+
+def replace_uses(old: Value, new: Value, where: Callable[[Op], bool] | None = None) -> None:
+    """Like MLIR, moves the newest use first, which reverses their order."""
+    moved, old.uses = old.uses, []
+    if where:
+        old.uses = [use for use in moved if not where(use[0])]
+        moved = [use for use in moved if where(use[0])]
+    _attach(moved[::-1], new)
+
+
+def _attach(uses: list[Use], value: Value) -> None:
+    value.uses += uses
+    for user, index in uses:
+        user.operands[index] = value
+        if user.state == IN_PLACE:
+            user.state = REWIRED
+
+
+def is_dead(op: Op) -> bool:
+    """Unused, and free of side effects."""
+    for result in op.results:
+        if result.uses:
+            return False
+    return op.signature.is_removable and all(
+        inner.signature.is_removable or inner.name in ops.TERMINATORS or inner.state == ERASED
+        for region in op.regions
+        for inner in region.walk()
+    )
+
+
+def with_nested(op: Op) -> list[Op]:
+    """The op and those inside it that are not yet erased, in text order."""
+    return [op, *(inner for region in op.regions for inner in region.walk() if inner.state != ERASED)]
+
+
+def copy_op(op: Op, copies: dict[Value, Value], block: Block) -> Op:
+    """A copy for `block`, which the caller places. `copies` maps values to theirs, and grows."""
+    copy = op.__class__(op.signature, [copies.get(value, value) for value in op.operands], block, op.handle, NEW)
+    copy.results = [Value(value.type, copy, value.index, value.sharding) for value in op.results]
+    copies.update(zip(op.results, copy.results))
+    if op.signature.is_landmark:
+        copy.regions = [Block(copy, None) for _ in op.regions]
+        for region, new_region in zip(op.regions, copy.regions):
+            copy_block(region, new_region, copies)
+        if isinstance(op, Call) and isinstance(copy, Call):
+            copy.callee = op.callee
+        elif isinstance(op, ManualComputation) and isinstance(copy, ManualComputation):
+            copy.in_shardings, copy.manual_axes = list(op.in_shardings), op.manual_axes
+    return copy
+
+
+def copy_block(block: Block, target: Block, copies: dict[Value, Value]) -> None:
+    target.handle = block.handle
+    target.arguments = [Argument(value.type, target, value.index, value.sharding) for value in block.arguments]
+    copies.update(zip(block.arguments, target.arguments))
+    target.ops = [copy_op(op, copies, target) for op in block.ops]
+
+
+class Edits:
+    """Collects insertions and erasures, then rebuilds each block once, which keeps a step linear."""
+
+    def __init__(self) -> None:
+        self._before: dict[Op, list[Op]] = defaultdict(list)
+        self._after: dict[Op | Block, list[Op]] = defaultdict(list)
+        self._moved: set[Op] = set()
+        self._erased: list[Op] = []
+        self._blocks: dict[Block, None] = {}
+        self._signatures: dict[tuple[object, ...], Signature] = {}
+
+    def __enter__(self) -> "Edits":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for value in {operand for op in self._erased for operand in op.operands}:
+            value.uses = [use for use in value.uses if use[0].state != ERASED]
+        for block in self._blocks:
+            self._rebuild(block)
+
+    def unary(self, name: str, operand: Value, sharding: Sharding | None, block: Block | None = None) -> Op:
+        """A new reshard, constraint or edge, not yet placed."""
+        key = (name, operand.type)
+        signature = self._signatures.get(key) or self._signatures.setdefault(key, Signature(name, (operand.type,)))
+        source = operand.op or operand.block.owner
+        op = Op(signature, [operand], block or operand.block, source.handle, NEW)
+        op.results = (Value(operand.type, op, 0, sharding),)
+        return op
+
+    def insert_before(self, anchor: Op, op: Op) -> None:
+        """Directly before, so behind what was put there earlier."""
+        self._before[anchor].append(op)
+        self._blocks[anchor.block] = None
+
+    def insert_after(self, value: Value, op: Op) -> None:
+        """Directly after the value's definition, so ahead of what was put there earlier."""
+        op.block = value.block
+        self._after[value.op or op.block].append(op)
+        self._blocks[op.block] = None
+
+    def move_after(self, value: Value, op: Op) -> None:
+        self._blocks[op.block] = None
+        self._moved.add(op)
+        op.state = NEW
+        self.insert_after(value, op)
+
+    def interpose(self, name: str, value: Value, sharding: Sharding | None) -> Value:
+        """Puts a new unary op right after `value`, to take over all its uses."""
+        uses, value.uses = value.uses, []
+        op = self.unary(name, value, sharding)
+        self.insert_after(value, op)
+        _attach(uses[::-1], op.results[0])
+        return op.results[0]
+
+    def reshard_operand(self, user: Op, index: int, sharding: Sharding, name: str = ops.RESHARD) -> None:
+        op = self.unary(name, user.operands[index], sharding, user.block)
+        op.handle = user.handle
+        self.insert_before(user, op)
+        set_operand(user, index, op.results[0])
+
+    def erase(self, op: Op) -> None:
+        """Its operands go on listing it as a use, marked as erased, until the edits are applied."""
+        self._blocks[op.block] = None
+        for inner in with_nested(op) if op.regions else (op,):
+            inner.state = ERASED
+            self._erased.append(inner)
+
+    def drop_erased(self, erased: Iterable[Op]) -> None:
+        """Takes ops out of their blocks that the caller has marked and unlinked."""
+        self._blocks.update((op.block, None) for op in erased)
+
+    def _rebuild(self, block: Block) -> None:
+        before, after, moved = self._before, self._after, self._moved
+        block.landmarks = None
+        if not before and not after:
+            block.ops = [op for op in block.ops if op.state != ERASED]
+            return
+        rebuilt: list[Op] = []
+
+        def place(pending: list[Op]) -> None:
+            # A stack, as an inserted op may itself be an anchor, to any depth.
+            while pending:
+                op = pending.pop()
+                if op in before:
+                    pending += [op, *reversed(before.pop(op))]
+                    continue
+                if op.state != ERASED:
+                    rebuilt.append(op)
+                pending += after.pop(op, ())
+
+        place(after.pop(block, []))
+        unusual = {*before, *after, *moved}
+        for op in block.ops:
+            if op not in unusual:
+                if op.state != ERASED:
+                    rebuilt.append(op)
+            elif op not in moved:
+                place([op])
+        block.ops = rebuilt

@@ -1,0 +1,1 @@
+"""Propagation along factors, with the conflict resolution of Shardy."""

@@ -1,0 +1,191 @@
+"""The worklist. The outcome is no unique fixed point, so the order of steps here is exactly Shardy's.
+
+A sweep takes the ops in text order. An op that has had its turn and is woken by a write goes on a
+stack, and runs before the sweep moves on; one that has not keeps its place. Unlike Shardy, a sweep
+skips the ops that are known to be at rest.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.graph.editing import Edits, is_dead, with_nested
+from shardfold.passes.graph.nodes import ERASED, Op, Value, fill_gaps
+from shardfold.passes.propagation.network import Network
+from shardfold.passes.propagation.schedule import SINGLE_USE_STAGE
+from shardfold.passes.propagation.stepper import State
+
+Observer = Callable[[Op, int, State, Sequence[tuple[int, Sharding]]], None]
+"""Told of each step that changes something, before it does: the op, the sweep, the state and the writes."""
+
+
+class Driver:
+    def __init__(self, network: Network, observer: Observer | None = None) -> None:
+        self.network = network
+        self.observer = observer
+        self.restless = bytearray(len(network.ops))  # by position: a step might do something
+        self.stacked = bytearray(len(network.ops))
+        self.stack: list[Op] = []
+        self.cursor = -1  # ops up to this position have had their turn
+        self.erased: list[Op] = []
+        for op in network.ops:
+            if op.stepper is network.dead:
+                self.restless[op.position] = True
+
+    def run_round(self) -> None:
+        body_ops, all_ops = self.network.body_op_count, len(self.network.ops)
+        for sweep in range(len(self.network.sweeps)):
+            self._sweep(sweep, body_ops, all_ops, may_stack=False)
+            self._sweep(sweep, 0, body_ops, may_stack=True)
+            self._sweep(sweep, body_ops, all_ops, may_stack=False)
+
+    def rest_stalled_ops(self) -> None:
+        """Spares later rounds the ops whose conflicts no sweep can resolve."""
+        position = -1
+        while (position := self.restless.find(True, position + 1)) >= 0:
+            op = self.network.ops[position]
+            state = tuple([value.sharding for value in op.slots])
+            sweeps = range(len(self.network.sweeps))
+            if op.stepper is not self.network.dead and not any(op.stepper.outcome(state, i).writes for i in sweeps):
+                self.restless[position] = False
+
+    def finish(self) -> None:
+        with Edits() as edits:
+            edits.drop_erased(self.erased)
+
+    def _sweep(self, sweep: int, start: int, stop: int, *, may_stack: bool) -> None:
+        network, restless, stacked, stack = self.network, self.restless, self.stacked, self.stack
+        all_ops, special, observer = network.ops, network.special, self.observer
+        single_use_only = network.sweeps[sweep].stage == SINGLE_USE_STAGE
+        turn, cursor = start - 1, -1
+        while True:
+            if stack:
+                op = stack.pop()
+                position = op.position
+                stacked[position] = False
+            else:
+                position = turn = restless.find(True, turn + 1, stop)
+                if position < 0:
+                    break
+                op = all_ops[position]
+                if may_stack:
+                    cursor = position
+            stepper = op.stepper
+            outcomes = stepper.outcomes[sweep]
+            if outcomes is None:
+                if stepper is network.idle:
+                    restless[position] = False
+                elif stepper is network.dead:
+                    self.cursor = cursor
+                    self._erase(op)
+                continue
+            slots = op.slots
+            state: State
+            if len(slots) == 2:
+                state = (slots[0].sharding, slots[1].sharding)
+            elif len(slots) == 3:
+                state = (slots[0].sharding, slots[1].sharding, slots[2].sharding)
+            else:
+                state = tuple([value.sharding for value in slots])
+            writes, is_at_rest = outcomes.get(state) or stepper.outcome(state, sweep)
+            if not writes:
+                if is_at_rest:
+                    restless[position] = False
+                continue
+            if single_use_only and stepper.waits_for_single_use and _shares_an_operand(op):
+                continue
+            if observer:
+                observer(op, sweep, state, writes)
+            stacked[position] = True  # an op is not woken by its own writes
+            for slot, sharding in writes:
+                value = slots[slot]
+                if value in special:
+                    self.cursor = cursor
+                    self._write_special(value, sharding)
+                    continue
+                # What `assign` does for such a value, written out because this is the innermost loop.
+                value.sharding = sharding
+                if woken := value.op:
+                    at = woken.position
+                    restless[at] = True
+                    if at <= cursor and not stacked[at]:
+                        stacked[at] = True
+                        stack.append(woken)
+                for woken, _ in reversed(value.uses):
+                    at = woken.position
+                    restless[at] = True
+                    if at <= cursor and not stacked[at]:
+                        stacked[at] = True
+                        stack.append(woken)
+            stacked[position] = False
+        self.cursor = -1
+
+    def _write_special(self, value: Value, sharding: Sharding) -> None:
+        homes = self.network.homes
+        home = homes.get(value, value)
+        if home is None:
+            return
+        self.assign(home, sharding)
+        for member in self.network.groups.get(home, ()):
+            if member is not home and (other := homes.get(member, member)):
+                self.assign(other, sharding)
+
+    def assign(self, home: Value, sharding: Sharding) -> None:
+        """Sets a sharding, and wakes every op that reads it."""
+        network = self.network
+        was_bare, home.sharding = home.sharding is None, sharding
+        if was_bare and home.op and len(home.op.results) > 1:
+            fill_gaps(home.op.results)
+            for sibling in home.op.results:
+                for mirror in network.mirrors.get(sibling, ()):
+                    mirror.sharding = sibling.sharding
+        for mirror in network.mirrors.get(home, ()):
+            mirror.sharding = sharding
+            self._wake_users(mirror)
+        if definer := home.op or network.result_ops.get(home):
+            self._wake([definer])
+        self._wake_users(home)
+
+    def _wake_users(self, value: Value) -> None:
+        routes, late_routes = self.network.routes, self.network.late_routes
+        for use in reversed(value.uses):
+            self._wake(routes.get(use) or [use[0]])
+            for op in late_routes.get(use, ()):
+                self.restless[op.position] = True
+
+    def _wake(self, woken: Iterable[Op]) -> None:
+        """Each op is followed by those that enclose it."""
+        for op in woken:
+            while True:
+                at = op.position
+                self.restless[at] = True
+                if at <= self.cursor and not self.stacked[at]:
+                    self.stacked[at] = True
+                    self.stack.append(op)
+                if not isinstance(owner := op.block.owner, Op):
+                    break
+                op = owner
+
+    def _erase(self, dead: Op) -> None:
+        """A dead op gets no step, and may leave its producers dead in turn."""
+        self.erased.append(dead)
+        for op in reversed(with_nested(dead)):
+            op.state, op.stepper = ERASED, self.network.idle
+            for index, operand in enumerate(op.operands):
+                operand.uses.remove((op, index))
+            for operand in op.operands:
+                definer = operand.op
+                if definer and definer.state != ERASED and _has_one_user_at_most(operand):
+                    self._wake([definer])
+                    if is_dead(definer):
+                        definer.stepper = self.network.dead
+
+
+def _shares_an_operand(op: Op) -> bool:
+    for operand in op.operands:  # noqa: SIM110 (a generator is several times slower)
+        if len(operand.uses) != 1 and operand.type.rank:
+            return True
+    return False
+
+
+def _has_one_user_at_most(value: Value) -> bool:
+    return all(user is value.uses[0][0] for user, _ in value.uses)

@@ -1,0 +1,50 @@
+"""Runs propagation on a graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shardfold.dialect.diagnostics import Warn, ignore_warning
+from shardfold.passes.graph.nodes import Graph, Op
+from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.propagation.driver import Driver, Observer
+from shardfold.passes.propagation.groups import initialize_groups
+from shardfold.passes.propagation.network import Network
+from shardfold.passes.propagation.priorities import park, unparked
+from shardfold.passes.propagation.schedule import sweeps_of_round
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The defaults are those of Shardy's pipeline."""
+
+    strategy: str = "aggressive"
+    op_priorities: bool = True
+    user_priorities: bool = True
+
+
+def propagate_graph(
+    graph: Graph,
+    rules: RuleBook,
+    warn: Warn = ignore_warning,
+    schedule: Schedule = Schedule(),  # noqa: B008 (frozen)
+    observe: Callable[[Network], Observer] | None = None,
+) -> list[Op]:
+    """Extends the graph's shardings and erases its dead ops. Returns one op of each kind that lacks a rule."""
+    groups = initialize_groups(graph, warn)
+    network = Network(graph, rules, sweeps_of_round(schedule.strategy, op_priorities=schedule.op_priorities), groups)
+    driver = Driver(network, observe(network) if observe else None)
+    annotated = [value for value in graph.values() if value.sharding and not network.is_stale(value)]
+    has_priorities = schedule.user_priorities and any(sharding.has_priorities for sharding in graph.source_shardings)
+    later_rounds = park(annotated) if has_priorities else []
+    for value in annotated:
+        assert value.sharding is not None
+        driver.assign(value, value.sharding)
+    driver.run_round()
+    for parked in later_rounds:
+        driver.rest_stalled_ops()
+        for value, originals in parked.items():
+            assert value.sharding is not None
+            driver.assign(value, unparked(value.sharding, originals))
+        driver.run_round()
+    driver.finish()
+    return network.unknown_ops

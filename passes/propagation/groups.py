@@ -1,0 +1,37 @@
+"""Brings the members of each sharding group to one sharding, before propagation keeps them so."""
+
+from collections import defaultdict
+
+from shardfold.dialect import ops
+from shardfold.dialect.diagnostics import Warn
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.graph.edges import home_of
+from shardfold.passes.graph.editing import Edits
+from shardfold.passes.graph.nodes import Graph, Value, fill_gaps
+
+
+def initialize_groups(graph: Graph, warn: Warn) -> list[list[Value]]:
+    """Returns the members of each group, in text order."""
+    groups: dict[int, dict[Value, None]] = defaultdict(dict)
+    for op in graph.landmarks(ops.GROUP):
+        groups[op.signature.get("group_id")][op.operands[0]] = None
+    with Edits() as edits:
+        return [_initialize(number, list(members), edits, warn) for number, members in sorted(groups.items())]
+
+
+def _initialize(number: int, members: list[Value], edits: Edits, warn: Warn) -> list[Value]:
+    homes = [home for home in map(home_of, members) if home]
+    informative = [home.sharding for home in homes if home.sharding and not home.sharding.is_uninformative]
+    if len(set(informative)) > 1:
+        warn(
+            f"The initial operand shardings on the sharding groups of groupID: {number} are not the same."
+            " Inserting an open sharding constraint to all constrained values.",
+            members[0].location,
+        )
+        mesh = informative[0].mesh
+        return [edits.interpose(ops.CONSTRAINT, value, Sharding.empty(mesh, value.type.rank)) for value in members]
+    for home in homes if informative else ():
+        home.sharding = informative[0]
+        if home.op:
+            fill_gaps(home.op.results)
+    return members
