@@ -7,6 +7,7 @@ from shardfold.dialect.bindings import ir
 
 # What MLIR calls a buffer that it was handed as text.
 UNNAMED_FILE = "-"
+_OP_DUMP = "see current operation:"
 
 
 class Place(NamedTuple):
@@ -47,7 +48,8 @@ class Diagnostic(NamedTuple):
     @classmethod
     def from_mlir(cls, reported: Any) -> "Diagnostic":
         """Copies an `ir.Diagnostic` or `ir.DiagnosticInfo`."""
-        notes = tuple(map(cls.from_mlir, reported.notes))
+        # MLIR attaches the whole op to each of its errors, which for a function can be megabytes.
+        notes = tuple(cls.from_mlir(note) for note in reported.notes if not note.message.startswith(_OP_DUMP))
         return cls(reported.severity.name.lower(), reported.message, place_of(reported.location), notes)
 
     def in_file(self, name: str) -> "Diagnostic":

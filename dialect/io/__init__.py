@@ -1,0 +1,1 @@
+"""Modules to and from files, in every format that front ends and back ends use."""

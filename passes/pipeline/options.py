@@ -1,0 +1,67 @@
+"""Turns options given as text into the typed fields of a dataclass, as declared by `option(...)`."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar, get_args
+
+from shardfold.dialect.diagnostics import ShardfoldError
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+Declared = TypeVar("Declared")
+
+
+class Option(NamedTuple):
+    field: str
+    kind: type  # bool, int or str
+    default: Any
+    help: str
+    choices: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.field.replace("_", "-")
+
+    def convert(self, text: str | None) -> bool | int | str:
+        """`text` is None for a bare flag."""
+        if self.kind is bool:
+            value = _BOOLEANS.get((text or "true").lower())
+            if value is None:
+                raise ShardfoldError(f"option '{self.name}' takes true or false, not '{text}'")
+            return value
+        if text is None:
+            raise ShardfoldError(f"option '{self.name}' needs a value: {self.name}=...")
+        if self.kind is int:
+            try:
+                return int(text)
+            except ValueError:
+                raise ShardfoldError(f"option '{self.name}' takes an integer, not '{text}'") from None
+        if self.choices and text not in self.choices:
+            raise ShardfoldError(f"option '{self.name}' takes one of {', '.join(self.choices)}, not '{text}'")
+        return text
+
+
+def options_of(declaration: type[Any]) -> dict[str, Option]:
+    """The declared options, by their names on the command line."""
+    options = []
+    for field in dataclasses.fields(declaration):
+        kind: Any = (get_args(field.type) or [field.type])[0]  # X, of `X | None`
+        choices = tuple(field.metadata["choices"])
+        options.append(Option(field.name, kind, field.default, field.metadata["help"], choices))
+    return {option.name: option for option in options}
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name."""
+    import difflib  # only a failing run pays for it
+
+    return "".join(f"; did you mean '{close}'?" for close in difflib.get_close_matches(name, list(known), 1, 0.7))
+
+
+def configure(declaration: type[Declared], given: Mapping[str, str | None], owner: str) -> Declared:
+    options = options_of(declaration)
+    for name in given:
+        if name not in options:
+            hint = suggestion(name, options) or f"; its options are: {', '.join(options) or 'none'}"
+            raise ShardfoldError(f"{owner} has no option '{name}'{hint}")
+    return declaration(**{options[name].field: options[name].convert(text) for name, text in given.items()})

@@ -1,0 +1,1 @@
+"""`shardfold-opt`, a drop-in for sdy-opt."""
