@@ -14,7 +14,7 @@ from shardfold.passes.graph.lifetime import modules_in, rewriting
 from shardfold.passes.graph.nodes import Graph, Op
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.importing.pipeline import import_graph
-from shardfold.passes.propagation.debug import DebugRecorder
+from shardfold.passes.propagation.debug import EdgeRecorder, OriginRecorder
 from shardfold.passes.propagation.engine import Schedule, propagate_graph
 from shardfold.passes.propagation.schedule import STRATEGIES
 
@@ -70,13 +70,12 @@ class BasicPropagate(Pass):
         for program in modules_in(module):
             with rewriting(program, true_use_order=True) as graph:
                 rules = RuleBook(conservative=self.conservative_propagation)
-                recorder = DebugRecorder(
-                    origins=self.debug_sharding_origins, edges=self.debug_propagation_edge_sharding
-                )
-                observe = recorder.start if recorder.is_wanted else None
-                _warn_of_unknown_ops(propagate_graph(graph, rules, warn, self.schedule(), observe), warn)
-                if recorder.is_wanted:
-                    recorder.annotate(graph)
+                wanted = {
+                    OriginRecorder: self.debug_sharding_origins,
+                    EdgeRecorder: self.debug_propagation_edge_sharding,
+                }
+                recorders = [recorder() for recorder, is_wanted in wanted.items() if is_wanted]
+                _warn_of_unknown_ops(propagate_graph(graph, rules, warn, self.schedule(), recorders), warn)
                 if self.keep_sharding_rules:
                     _attach_rules(graph, rules)
                 else:

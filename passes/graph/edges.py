@@ -30,10 +30,15 @@ def home_of(value: Value) -> Value | None:
 
 
 def callers_by_function(graph: Graph) -> dict[Function, list[Call]]:
+    """In the order of MLIR's symbol table: a block's own calls, then its regions from the last."""
     callers: dict[Function, list[Call]] = defaultdict(list)
     for function in graph.functions:
-        for call in function.calls():
-            callers[call.callee].append(call)
+        blocks = [function.body]
+        while blocks:
+            for op in blocks.pop().own_landmarks():
+                blocks += op.regions
+                if isinstance(op, Call) and op.callee.has_body:
+                    callers[op.callee].append(op)
     return callers
 
 

@@ -157,7 +157,7 @@ class Edits:
     def _rebuild(self, block: Block) -> None:
         before, after, moved = self._before, self._after, self._moved
         block.landmarks = None
-        if not before and not after:
+        if not (before or after or moved):
             block.ops = [op for op in block.ops if op.state != ERASED]
             return
         rebuilt: list[Op] = []

@@ -115,7 +115,9 @@ class ManualComputation(Op):
 
     def global_in_shardings(self) -> list[Sharding]:
         return [
-            argument.sharding.global_like(declared, self.manual_axes) if argument.sharding else declared
+            declared
+            if argument.sharding is None or argument.sharding is declared.local(self.manual_axes)
+            else argument.sharding.global_like(declared, self.manual_axes)
             for argument, declared in zip(self.regions[0].arguments, self.in_shardings)
         ]
 
@@ -154,11 +156,14 @@ class Block:
                     walked += region.walk()
         return walked
 
-    def walk_landmarks(self) -> list[Op]:
+    def own_landmarks(self) -> list[Op]:
         if self.landmarks is None:
             self.landmarks = [op for op in self.ops if op.signature.is_landmark]
+        return self.landmarks
+
+    def walk_landmarks(self) -> list[Op]:
         walked: list[Op] = []
-        for op in self.landmarks:
+        for op in self.own_landmarks():
             walked.append(op)
             for region in op.regions:
                 if region.landmarks != []:

@@ -5,8 +5,9 @@ stack, and runs before the sweep moves on; one that has not keeps its place. Unl
 skips the ops that are known to be at rest.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
+from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.editing import Edits, is_dead, with_nested
 from shardfold.passes.graph.nodes import ERASED, Op, Value, fill_gaps
@@ -14,14 +15,24 @@ from shardfold.passes.propagation.network import Network
 from shardfold.passes.propagation.schedule import SINGLE_USE_STAGE
 from shardfold.passes.propagation.stepper import State
 
-Observer = Callable[[Op, int, State, Sequence[tuple[int, Sharding]]], None]
-"""Told of each step that changes something, before it does: the op, the sweep, the state and the writes."""
+
+class Observer:
+    """Follows a run. Without one, nothing is recorded."""
+
+    def start(self, network: Network) -> None:
+        """Called while the graph still has only its annotations."""
+
+    def step(self, op: Op, sweep: int, state: State) -> None:
+        """Called for each step that changes something, before it does."""
+
+    def finish(self) -> None:
+        """Called when all shardings are final."""
 
 
 class Driver:
-    def __init__(self, network: Network, observer: Observer | None = None) -> None:
+    def __init__(self, network: Network, observers: Sequence[Observer] = ()) -> None:
         self.network = network
-        self.observer = observer
+        self.observers = observers
         self.restless = bytearray(len(network.ops))  # by position: a step might do something
         self.stacked = bytearray(len(network.ops))
         self.stack: list[Op] = []
@@ -54,7 +65,7 @@ class Driver:
 
     def _sweep(self, sweep: int, start: int, stop: int, *, may_stack: bool) -> None:
         network, restless, stacked, stack = self.network, self.restless, self.stacked, self.stack
-        all_ops, special, observer = network.ops, network.special, self.observer
+        all_ops, special, observers = network.ops, network.special, self.observers
         single_use_only = network.sweeps[sweep].stage == SINGLE_USE_STAGE
         turn, cursor = start - 1, -1
         while True:
@@ -93,8 +104,9 @@ class Driver:
                 continue
             if single_use_only and stepper.waits_for_single_use and _shares_an_operand(op):
                 continue
-            if observer:
-                observer(op, sweep, state, writes)
+            if observers:
+                for observer in observers:
+                    observer.step(op, sweep, state)
             stacked[position] = True  # an op is not woken by its own writes
             for slot, sharding in writes:
                 value = slots[slot]
@@ -140,7 +152,11 @@ class Driver:
                     mirror.sharding = sibling.sharding
         for mirror in network.mirrors.get(home, ()):
             mirror.sharding = sharding
-            self._wake_users(mirror)
+            if home.op and home.op.name in ops.EDGES:
+                self._wake_users(mirror)
+            else:  # without edges, Shardy leaves the loop's body for the next sweep
+                for user, _ in mirror.uses:
+                    self.restless[user.position] = True
         if definer := home.op or network.result_ops.get(home):
             self._wake([definer])
         self._wake_users(home)

@@ -1,6 +1,6 @@
 """Runs propagation on a graph."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardfold.dialect.diagnostics import Warn, ignore_warning
@@ -27,12 +27,14 @@ def propagate_graph(
     rules: RuleBook,
     warn: Warn = ignore_warning,
     schedule: Schedule = Schedule(),  # noqa: B008 (frozen)
-    observe: Callable[[Network], Observer] | None = None,
+    observers: Sequence[Observer] = (),
 ) -> list[Op]:
     """Extends the graph's shardings and erases its dead ops. Returns one op of each kind that lacks a rule."""
     groups = initialize_groups(graph, warn)
     network = Network(graph, rules, sweeps_of_round(schedule.strategy, op_priorities=schedule.op_priorities), groups)
-    driver = Driver(network, observe(network) if observe else None)
+    driver = Driver(network, observers)
+    for observer in observers:
+        observer.start(network)
     annotated = [value for value in graph.values() if value.sharding and not network.is_stale(value)]
     has_priorities = schedule.user_priorities and any(sharding.has_priorities for sharding in graph.source_shardings)
     later_rounds = park(annotated) if has_priorities else []
@@ -47,4 +49,6 @@ def propagate_graph(
             driver.assign(value, unparked(value.sharding, originals))
         driver.run_round()
     driver.finish()
+    for observer in observers:
+        observer.finish()
     return network.unknown_ops
