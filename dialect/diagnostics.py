@@ -1,5 +1,6 @@
 """Errors and warnings about users' input, and the places they point at."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -90,6 +91,20 @@ class ShardfoldWarning(UserWarning):
 
 
 Warn = Callable[[str, ir.Location | None], None]
+
+
+def emit_warning(message: str, location: ir.Location | None) -> None:
+    """A `Warn` that tells MLIR's diagnostic handlers, or Python's where it cannot, as on jaxlib 0.10.2."""
+    if location is not None and hasattr(location, "emit_warning"):
+        location.emit_warning(message)
+    else:
+        python_warning(message, location)
+
+
+def python_warning(message: str, location: ir.Location | None) -> None:
+    """A `Warn` that raises a `ShardfoldWarning`."""
+    place = place_of(location)
+    warnings.warn(f"{place}: {message}" if place else message, ShardfoldWarning, stacklevel=2)
 
 
 def ignore_warning(message: str, location: ir.Location | None) -> None:

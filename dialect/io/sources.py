@@ -22,6 +22,7 @@ class Source:
     data: bytes
     name: str = UNNAMED_FILE  # for messages
     is_file: bool = False  # whether the file `name` holds exactly `data`, so that MLIR can read it itself
+    is_trusted: bool = False  # whether jaxlib serialized `data` from a module in this process
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str = UNNAMED_FILE) -> "Source":

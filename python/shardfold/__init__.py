@@ -1,1 +1,29 @@
 """Propagates, explains, optimizes and plans tensor shardings in StableHLO."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# Each name is imported on first use, so that `shardfold-opt` pays for none of them.
+_MODULE_OF = {
+    "ShardfoldError": "dialect.diagnostics",
+    "ShardfoldWarning": "dialect.diagnostics",
+    "add_passes": "api.pass_manager",
+    "load": "api.loading",
+}
+
+if TYPE_CHECKING:
+    from shardfold.api.loading import load as load
+    from shardfold.api.pass_manager import add_passes as add_passes
+    from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError
+    from shardfold.dialect.diagnostics import ShardfoldWarning as ShardfoldWarning
+else:  # hidden from type checkers, which would take any misspelt name for valid
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'shardfold' has no attribute '{name}'")
+        module = import_module(f"shardfold.{_MODULE_OF[name]}")
+        return module if _MODULE_OF[name] == name else getattr(module, name)
+
+    def __dir__():
+        return sorted({*globals(), *_MODULE_OF})

@@ -8,8 +8,9 @@ from shardfold.dialect.diagnostics import Diagnostic, ShardfoldError, place_of
 from shardfold.dialect.io.reading import is_text, parse_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import write_module
+from shardfold.dialect.ops import MODULE
 from shardfold.passes.declaration import Pass
-from shardfold.passes.pipeline.steps import MODULE, Step, resolve, resolve_pipeline
+from shardfold.passes.pipeline.steps import Step, resolve, resolve_pipeline
 from shardfold.tools.opt.chunks import MARKER, Chunk, split
 from shardfold.tools.opt.command_line import OPTIONS, CommandLine
 from shardfold.tools.opt.expectations import mismatches, parse_expectations
