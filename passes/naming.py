@@ -1,0 +1,67 @@
+"""How messages name a value of the graph, and where in the user's source it comes from."""
+
+import re
+from typing import Any
+
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import Place, places_of
+from shardfold.passes.graph.nodes import Argument, Function, Graph, Op, Value
+
+_LIBRARY_FILE = re.compile(r"(^|[/\\])((site|dist)-packages|jax[/\\]_src|flax|lib[/\\]python3[.\d]*)[/\\]|^<frozen ")
+
+
+class ValueNames:
+    """Names values as MLIR prints them. They are read on demand, so the module must not have been written to."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._numberings: dict[str, ir.AsmState] = {}
+        self._functions_by_result: dict[Value, Function] = {}
+
+    def of(self, value: Value) -> str:
+        """Such as `@main:%12` or `@main:result0`. A copy, an edge or an added reshard has its original's name."""
+        value = original_of(value)
+        if value.op is None and not isinstance(value, Argument):
+            return f"@{self._function_returning(value).origin}:result{value.index}"
+        function = value.block.function
+        if function.origin not in self._numberings:
+            self._numberings[function.origin] = ir.AsmState(function.handle)
+        return f"@{function.origin}:{_handle_of(value).get_name(self._numberings[function.origin])}"
+
+    def argument_name(self, value: Value) -> str | None:
+        """What the front end calls a function's argument, such as `params['w']`."""
+        value = original_of(value)
+        if not (isinstance(value, Argument) and isinstance(value.block.owner, Function) and value.block.handle):
+            return None
+        location: Any = ir.Location.from_attr(value.location.attr, value.location.context)
+        return location.name_str if isinstance(location, ir.NameLoc) else None
+
+    def _function_returning(self, result: Value) -> Function:
+        if result not in self._functions_by_result:
+            self._functions_by_result = {value: each for each in self._graph.functions for value in each.results}
+        return self._functions_by_result[result]
+
+
+def original_of(value: Value) -> Value:
+    """Looks through the edges, constraints and reshards that only the graph has."""
+    while (op := value.op) and op.name != op.handle.name and len(op.operands) == 1:
+        value = op.operands[0]
+    return value
+
+
+def source_of(subject: Op | Value) -> Place | None:
+    """The innermost frame that is the user's own, if any is. Without source locations, the place in the .mlir file."""
+    if isinstance(subject, Value):
+        subject = original_of(subject)
+        if subject.op is None and not (isinstance(subject, Argument) and subject.block.handle):
+            return None
+    innermost = None
+    for place in places_of(subject.location):
+        if not _LIBRARY_FILE.search(place.file):
+            return place
+        innermost = innermost or place
+    return innermost
+
+
+def _handle_of(value: Value) -> Any:
+    return value.op.handle.results[value.index] if value.op else value.block.handle.arguments[value.index]
