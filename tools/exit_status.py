@@ -22,8 +22,6 @@ def exit_status_of(command: Callable[[], int | None]) -> int:
     except ShardfoldError as error:
         print(error, file=sys.stderr)
     except BrokenPipeError:
-        # Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _KILLED_BY + signal.SIGPIPE
     except KeyboardInterrupt:
         return _KILLED_BY + signal.SIGINT
@@ -37,4 +35,14 @@ def exit_status_of(command: Callable[[], int | None]) -> int:
         print(f"error: a bug in shardfold: {error!r}\nnote: SHARDFOLD_TRACEBACK=1 shows where", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, previous)
+        _flush_or_discard()
     return FAILURE
+
+
+def _flush_or_discard() -> None:
+    """Python flushes once more as it exits, and would complain of what a closed pipe or a full disk left over."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,5 +1,6 @@
 """Writes a file so that no failure or interruption damages what was there."""
 
+import io
 import os
 import shutil
 import sys
@@ -30,9 +31,12 @@ def open_output(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 def _open(name: str) -> AbstractContextManager[IO[bytes]]:
     path = Path(name)
     if name == STANDARD_STREAM:
+        if isinstance(sys.stdout.buffer, io.RawIOBase):  # as under `python -u`, where a write may stop short
+            return os.fdopen(sys.stdout.fileno(), "wb", closefd=False)
         return nullcontext(sys.stdout.buffer)
-    if path.exists() and not path.is_file():  # a device or a pipe, which a rename would replace
-        return path.open("wb")
+    # A rename would replace a device or a pipe, or the file that the shell has opened for us.
+    if path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd")):
+        return path.open("ab")
     return _replacing(Path(os.path.realpath(path)))
 
 

@@ -24,6 +24,10 @@ class Source:
     is_file: bool = False  # whether the file `name` holds exactly `data`, so that MLIR can read it itself
     is_trusted: bool = False  # whether jaxlib serialized `data` from a module in this process
 
+    @property
+    def is_text(self) -> bool:
+        return b"\0" not in self.data[:1024]
+
     @classmethod
     def from_bytes(cls, data: bytes, name: str = UNNAMED_FILE) -> "Source":
         check_size(len(data))

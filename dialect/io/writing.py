@@ -1,6 +1,10 @@
 """Prints or serializes a module."""
 
 import io
+import os
+import resource
+import shutil
+from pathlib import Path
 from typing import IO, Any
 
 from shardfold.dialect.bindings import ir, stablehlo
@@ -8,13 +12,27 @@ from shardfold.dialect.diagnostics import ShardfoldError
 
 FORMATS = ("text", "bytecode", "portable")
 
+_OPEN_FILES = Path("/proc/self/fd")
+
 
 def write_module(module: ir.Module, file: IO[bytes], format: str = "text", **printing: Any) -> None:
     """Writes a module that is known to verify. `printing` is for `ir.Operation.print`."""
     if format == "text":
-        module.operation.print(file=file, binary=True, assume_verified=True, **printing)
+        _print(module.operation, file, assume_verified=True, **printing)
     else:
         file.write({"bytecode": to_bytecode, "portable": to_portable_artifact}[format](module))
+
+
+def _print(op: ir.Operation, file: IO[bytes], **printing: Any) -> None:
+    # Given a Python file, MLIR calls it for every token; given a path, it takes half the time. But it aborts if
+    # a write fails, so the path must be one where none can: a file in memory, with no limit on its size.
+    is_unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+    if is_unlimited and hasattr(os, "memfd_create") and _OPEN_FILES.is_dir():
+        with os.fdopen(os.memfd_create("module"), "rb") as printed:
+            op.print(file=str(_OPEN_FILES / str(printed.fileno())), **printing)
+            shutil.copyfileobj(printed, file)
+    else:
+        file.write(op.get_asm(binary=True, **printing))
 
 
 def to_bytecode(module: ir.Module) -> bytes:

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 from shardfold.dialect.bindings import ir, make_context, passmanager
 from shardfold.dialect.diagnostics import Diagnostic, ShardfoldError, place_of
-from shardfold.dialect.io.reading import is_text, parse_module
+from shardfold.dialect.io.reading import parse_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import write_module
 from shardfold.dialect.ops import MODULE
@@ -32,12 +32,12 @@ class Driver:
         else:
             self._steps = resolve_pipeline(settings.pass_pipeline, self._context)
         self._diagnostics: list[Diagnostic] = []
-        # The last module outlives the run: freeing a large one takes time, and the process is about to end.
+        # Freeing a large module takes time. The context holds us through its handler, so the last one never is.
         self._module: ir.Module | None = None
 
     def process(self, source: Source, output: IO[bytes]) -> bool:
         """Whether every part succeeded."""
-        is_split = self._settings.split_input_file and is_text(source.data)
+        is_split = self._settings.split_input_file and source.is_text
         succeeded = True
         with self._context, ir.Location.unknown():
             for index, chunk in enumerate(split(source) if is_split else [Chunk(source, source.name)]):
@@ -48,7 +48,7 @@ class Driver:
 
     def _process_chunk(self, chunk: Chunk, output: IO[bytes]) -> bool:
         expectations = []
-        if self._settings.verify_diagnostics and is_text(chunk.source.data):
+        if self._settings.verify_diagnostics and chunk.source.is_text:
             text = chunk.source.data.decode(errors="replace")
             expectations = parse_expectations(text, chunk.file, chunk.lines_before + 1)
         module = self._transform(chunk.source)

@@ -1,49 +1,28 @@
-"""The entry point of `shardfold-opt`."""
+"""The entry point of `shardfold-opt`. Build systems run it once per file, so it starts and ends quickly."""
 
 import gc
 import os
+import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
-from shardfold.dialect.io.destinations import open_output
-from shardfold.dialect.io.sources import Source
-from shardfold.tools.exit_status import FAILURE, exit_status_of
-from shardfold.tools.opt.command_line import parse_command_line
-from shardfold.tools.opt.driver import Driver
 
-
-class _Failed(Exception):
-    """Abandons the output file, once the reasons have been printed."""
-
-
-def run(arguments: Sequence[str]) -> int:
-    command = parse_command_line(arguments)
-    settings = command.settings
-    if settings.help or settings.version:
-        from shardfold.tools.opt.help import help_text, version_text  # reading package metadata is slow
-
-        print(help_text() if settings.help else version_text())
-        return 0
-    driver = Driver(command)
-    source = Source.from_path(command.input)
-    try:
-        with open_output(settings.o) as output:
-            if not driver.process(source, output):
-                raise _Failed
-    except _Failed:
-        return FAILURE
-    finally:
-        if settings.mlir_timing:
-            print(driver.timer.report(), file=sys.stderr)
-    return 0
+def _import_bindings_without_numpy() -> None:
+    """MLIR imports numpy, if it can, for builders that we never call. That is a third of our start-up."""
+    if "numpy" not in sys.modules:
+        sys.modules["numpy"] = None  # type: ignore[assignment]
+        import_module("shardfold.dialect.bindings")
+        del sys.modules["numpy"]
 
 
 def main() -> NoReturn:
-    # A run builds one graph that lives to its end, so collecting garbage and tearing down only take time.
+    # What a run builds lives to its end, so collecting garbage and tearing down would only take time.
     gc.disable()
-    status = exit_status_of(lambda: run(sys.argv[1:]))
-    with suppress(OSError):
-        sys.stderr.flush()
-    os._exit(status)
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback from among the imports
+    _import_bindings_without_numpy()
+    from shardfold.tools.exit_status import exit_status_of
+    from shardfold.tools.opt.run import run
+
+    signal.signal(signal.SIGINT, on_interrupt)
+    os._exit(exit_status_of(lambda: run(sys.argv[1:])))
