@@ -6,7 +6,8 @@ from itertools import accumulate
 
 from shardfold.dialect.diagnostics import UNNAMED_FILE, Place, ShardfoldError
 
-MAX_INPUT_BYTES = 1 << 30  # after decompression
+MAX_INPUT_BYTES = 1 << 30
+MAX_DECOMPRESSED_BYTES = 1 << 28  # less, since a small file takes seconds to reach even this
 MAX_NESTING = 512  # brackets of any kind, open at once
 MAX_ALIAS_DEPTH = 4096  # aliases defined by aliases, as the frames of a call stack are
 
@@ -19,10 +20,10 @@ _ALIAS = re.compile(rb"[#!][\w$]+")
 _ALIAS_DEFINITION = re.compile(rb"\n([#!][\w$]+) *=(.*)")
 
 
-def check_size(size: int) -> None:
-    if size > MAX_INPUT_BYTES:
+def check_size(size: int, limit: int = MAX_INPUT_BYTES) -> None:
+    if size > limit:
         raise ShardfoldError(
-            f"the input is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB; "
+            f"the input is larger than the limit of {limit >> 20} MiB; "
             "pass weights as arguments, or elide large constants"
         )
 

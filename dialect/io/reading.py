@@ -3,7 +3,7 @@
 import os
 
 from shardfold.dialect.bindings import ir, make_context
-from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.diagnostics import UNNAMED_FILE, Place, ShardfoldError
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.limits import check_aliases, check_nesting
 
@@ -25,7 +25,20 @@ def parse_module(source: Source, context: ir.Context) -> ir.Module:
         raise error.in_file(source.name) from None
 
 
+def _check_encoding(text: bytes) -> None:
+    """The bindings end the process if a diagnostic quotes anything but UTF-8."""
+    try:
+        if not text.isascii():
+            text.decode()
+    except UnicodeDecodeError as error:
+        place = Place(
+            UNNAMED_FILE, text.count(b"\n", 0, error.start) + 1, error.start - text.rfind(b"\n", 0, error.start)
+        )
+        raise ShardfoldError(f"the input is binary, or text that is not UTF-8: {error.reason}", place) from None
+
+
 def _parse_text(source: Source, context: ir.Context) -> ir.Module:
+    _check_encoding(source.data)
     unclosed_brackets = check_nesting(source.data)
     check_aliases(source.data)
     text, source.data = b"" if source.is_file else source.data, b""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from shardfold.dialect.diagnostics import UNNAMED_FILE, ShardfoldError
-from shardfold.dialect.limits import check_size
+from shardfold.dialect.limits import MAX_DECOMPRESSED_BYTES, MAX_INPUT_BYTES, check_size
 
 STANDARD_STREAM = "-"
 
@@ -52,11 +52,11 @@ class Source:
         return source
 
 
-def _read_all(file: IO[bytes] | io.BufferedIOBase) -> bytes:
+def _read_all(file: IO[bytes] | io.BufferedIOBase, limit: int = MAX_INPUT_BYTES) -> bytes:
     """By blocks, since a pipe or a compressed stream may have no end."""
     buffer = io.BytesIO()
     while block := file.read(_BLOCK_BYTES):
-        check_size(buffer.tell() + len(block))
+        check_size(buffer.tell() + len(block), limit)
         buffer.write(block)
     return buffer.getvalue()
 
@@ -66,6 +66,6 @@ def _decompress(data: bytes, name: str) -> bytes:
 
     try:
         with lzma.open(io.BytesIO(data)) as file:
-            return _read_all(file)
+            return _read_all(file, MAX_DECOMPRESSED_BYTES)
     except (lzma.LZMAError, EOFError) as error:
         raise ShardfoldError(f"'{name}' is a truncated or damaged xz file: {error}") from None

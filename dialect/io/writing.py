@@ -5,7 +5,7 @@ import os
 import resource
 import shutil
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from shardfold.dialect.bindings import ir, stablehlo
 from shardfold.dialect.diagnostics import ShardfoldError
@@ -32,7 +32,7 @@ def _print(op: ir.Operation, file: IO[bytes], **printing: Any) -> None:
             op.print(file=str(_OPEN_FILES / str(printed.fileno())), **printing)
             shutil.copyfileobj(printed, file)
     else:
-        file.write(op.get_asm(binary=True, **printing))
+        file.write(cast(bytes, op.get_asm(binary=True, **printing)))
 
 
 def to_bytecode(module: ir.Module) -> bytes:

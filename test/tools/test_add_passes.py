@@ -1,0 +1,72 @@
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import shardfold
+from shardfold.dialect.bindings import ir, passmanager
+from shardfold.passes.declaration import Pass, option
+from shardfold.passes.registry import PASSES
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "mlp.mlir"
+
+
+@dataclass(frozen=True)
+class Complain(Pass):
+    name = "complain"
+    how: str = option("error", "")
+
+    def run(self, module, warn):
+        location = module.regions[0].blocks[0].operations[0].location
+        if self.how != "warning":
+            raise KeyboardInterrupt if self.how == "interrupt" else shardfold.ShardfoldError("no good", location)
+        warn("not so good", location)
+
+
+@pytest.fixture
+def module(monkeypatch):
+    monkeypatch.setitem(PASSES, Complain.name, Complain)
+    return shardfold.load(EXAMPLE)
+
+
+def run(module, pipeline, anchor="builtin.module"):
+    manager = passmanager.PassManager(anchor, module.context)
+    shardfold.add_passes(manager, pipeline)
+    manager.run(module.operation)
+
+
+@pytest.mark.parametrize("anchor", ["builtin.module", "any"])
+def test_our_pass_runs_between_native_ones(module, anchor):
+    run(module, "builtin.module(sdy-add-data-flow-edges,func.func(sdy-basic-propagate),sdy-close-shardings)", anchor)
+    assert 'tanh %0 {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"data"}, {"model"}]>]>}' in str(module)
+
+
+@pytest.mark.parametrize(("how", "message"), [("error", 'mlp.mlir":3:1: no good'), ("interrupt", "KeyboardInterrupt")])
+def test_a_failure_stops_the_pipeline_as_a_native_one_does(module, how, message):
+    before = str(module)
+    with pytest.raises(ir.MLIRError, match=message):
+        run(module, f"complain{{how={how}}},sdy-basic-propagate")
+    assert str(module) == before
+
+
+def test_a_warning_reaches_mlir_or_else_python(module):
+    heard = []
+    module.context.attach_diagnostic_handler(lambda diagnostic: heard.append(diagnostic.message) or True)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", shardfold.ShardfoldWarning)
+        run(module, "complain{how=warning}")
+    (message,) = heard + [str(warning.message) for warning in caught]
+    assert message.endswith("not so good")
+
+
+def test_a_bad_pipeline_adds_nothing(module):
+    manager = passmanager.PassManager("builtin.module", module.context)
+    with pytest.raises(shardfold.ShardfoldError, match="'no-such-pass'"):
+        shardfold.add_passes(manager, "cse,no-such-pass")
+    assert str(manager) == "builtin.module()"
+
+
+def test_a_pass_manager_on_functions_is_refused(module):
+    with pytest.raises(shardfold.ShardfoldError, match=r"not on 'func\.func'"):
+        run(module, "sdy-basic-propagate", "func.func")
