@@ -1,0 +1,51 @@
+"""Collectives, and the bytes that one device sends in each under the ring algorithms."""
+
+import enum
+import math
+from typing import NamedTuple
+
+from shardfold.dialect.axes import Axes, total_size
+from shardfold.dialect.factors import Shape
+from shardfold.dialect.sharding import Layout
+
+
+class CollectiveKind(enum.StrEnum):
+    ALL_GATHER = "all-gather"
+    ALL_REDUCE = "all-reduce"
+    REDUCE_SCATTER = "reduce-scatter"
+    ALL_TO_ALL = "all-to-all"
+    PERMUTE = "collective-permute"
+
+
+class Collective(NamedTuple):
+    kind: CollectiveKind
+    axes: Axes  # along which the devices of a group differ
+    result_bytes: float  # on one device
+
+    @property
+    def sent_bytes(self) -> float:
+        group = total_size(self.axes)
+        if self.kind == CollectiveKind.PERMUTE:
+            return self.result_bytes
+        if self.kind == CollectiveKind.REDUCE_SCATTER:
+            return self.result_bytes * (group - 1)
+        return self.result_bytes * (group - 1) / group * (2 if self.kind == CollectiveKind.ALL_REDUCE else 1)
+
+
+def local_shape(shape: Shape, layout: Layout) -> Shape:
+    """The shard on one device. A size that does not divide is padded."""
+    return tuple([-(-size // total_size(axes)) if axes else size for size, axes in zip(shape, layout)])
+
+
+class Tensor(NamedTuple):
+    """All that the cost of moving a value depends on, apart from its layout."""
+
+    shape: Shape
+    element_bytes: float
+
+    def local_bytes(self, layout: Layout) -> float:
+        return math.prod(local_shape(self.shape, layout)) * self.element_bytes
+
+    @property
+    def replicated(self) -> Layout:
+        return ((),) * len(self.shape)
