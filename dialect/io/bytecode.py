@@ -20,6 +20,8 @@ _WHOLE_FILE = Place(UNNAMED_FILE, 0, 0)
 
 _TOO_SMALL_TO_OVERFLOW_BYTES = 8 << 10
 _TRIAL_STACK_BYTES = 1 << 20  # an eighth of the usual, so that what passes the trial leaves room for any later walk
+_TRIAL_BASE_SECONDS = 4
+_TRIAL_BYTES_PER_SECOND = 256 << 10
 
 
 def parse_binary(data: bytes, context: ir.Context, *, is_trusted: bool) -> ir.Module:
@@ -38,18 +40,26 @@ def parse_binary(data: bytes, context: ir.Context, *, is_trusted: bool) -> ir.Mo
 
 
 def _artifact_in_exported(data: bytes) -> bytes:
-    """The first artifact in the flatbuffer, where its length precedes it; any later one is of a gradient.
+    """The field of the flatbuffer's root table that holds an artifact. Those of gradients are in other tables.
 
     `jax.export.deserialize` would need the flatbuffers package, and the user's own pytree types.
     """
-    header = _PORTABLE_HEADER.search(data, 4)
-    if not header:
-        raise ShardfoldError(
-            "the input is binary, but not MLIR bytecode, a portable artifact or a jax Exported; text must be UTF-8",
-            _WHOLE_FILE,
-        )
-    start = header.start()
-    return data[start : start + int.from_bytes(data[start - 4 : start], "little")]
+
+    def number(at: int, size: int = 4) -> int:
+        return int.from_bytes(data[at : at + size], "little", signed=True)
+
+    table = number(0)
+    layout = table - number(table)  # its own size, the table's, and then the offset of each field
+    for entry in range(layout + 4, layout + number(layout, 2), 2):
+        field = table + number(entry, 2)
+        vector = field + number(field)  # a length, and then the bytes
+        if _PORTABLE_HEADER.match(data, vector + 4):
+            return data[vector + 4 : vector + 4 + number(vector)]
+    raise ShardfoldError(
+        "the input is binary (it has NUL bytes), but not MLIR bytecode, a portable artifact or a whole jax Exported; "
+        "text must be UTF-8",
+        _WHOLE_FILE,
+    )
 
 
 def _parse(data: bytes, context: ir.Context) -> ir.Module:
@@ -75,17 +85,24 @@ def _parse(data: bytes, context: ir.Context) -> ir.Module:
 
 
 def _try_in_another_process(data: bytes) -> None:
-    """Bytecode shows its depth only to MLIR's reader, which dies of a stack overflow if it is too deep."""
+    """Bytecode shows its depth only to MLIR's reader, which overflows its stack or takes quadratic time."""
     trial = subprocess.run([sys.executable, "-P", "-m", __name__], input=data, capture_output=True, check=False)
-    if -trial.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT):
-        raise ShardfoldError("the bytecode is nested too deeply, or damaged: it crashes MLIR's reader", _WHOLE_FILE)
+    if -trial.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGXCPU):
+        raise ShardfoldError(
+            "the bytecode is nested too deeply, or damaged: MLIR's reader crashes or stalls on it", _WHOLE_FILE
+        )
 
 
 def _trial() -> None:
+    data = sys.stdin.buffer.read()
+    # Processor time, so that a busy machine refuses nothing.
+    seconds = _TRIAL_BASE_SECONDS + len(data) // _TRIAL_BYTES_PER_SECOND
+    with suppress(ValueError):  # a lower limit is already in force
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, resource.getrlimit(resource.RLIMIT_CPU)[1]))
     context = make_context(allow_unregistered_dialects=True)
     context.enable_multithreading(False)
     with suppress(ShardfoldError):
-        to_bytecode(_parse(sys.stdin.buffer.read(), context))  # writing visits every attribute and location
+        to_bytecode(_parse(data, context))  # writing visits every attribute and location
 
 
 if __name__ == "__main__":

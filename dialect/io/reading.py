@@ -39,7 +39,8 @@ def _check_encoding(text: bytes) -> None:
 
 def _parse_text(source: Source, context: ir.Context) -> ir.Module:
     _check_encoding(source.data)
-    unclosed_brackets = check_nesting(source.data)
+    is_unclosed = check_nesting(source.data) > 0
+    last_line = source.data.rstrip().count(b"\n") + 1 if is_unclosed else None
     check_aliases(source.data)
     text, source.data = b"" if source.is_file else source.data, b""
     try:
@@ -47,7 +48,7 @@ def _parse_text(source: Source, context: ir.Context) -> ir.Module:
         return ir.Module.parseFile(source.name, context) if source.is_file else ir.Module.parse(text, context)
     except ir.MLIRError as error:
         converted = ShardfoldError.from_mlir(error)
-    if unclosed_brackets:
-        first = converted.diagnostics[0]
+    first = converted.diagnostics[0]
+    if first.place and first.place.line == last_line:
         converted.diagnostics[0] = first._replace(message=f"{first.message} (brackets stay open: is it truncated?)")
     raise converted

@@ -119,7 +119,7 @@ def test_jax_programs_keep_shardings_and_locations(jitted, route):
     text = with_locations(load(source))
     assert '#sdy.sharding<@mesh, [{"rows"}]>' in text
     assert "test_loading.py" in text
-    assert "%arg1" not in text  # as the gradient would have
+    assert text.count("%arg1") == 0  # the gradient would have it
 
 
 def test_jax_keeps_its_own_module(jitted):

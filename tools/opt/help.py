@@ -17,7 +17,7 @@ in xz; the default is standard input. Flags take one dash or two."""
 _FORWARDED = """\
 Forwarded to jaxlib:
   Any other flag that names a pass registered in jaxlib runs that pass, such as --canonicalize,
-  --inline, --stablehlo-refine-shapes, --sdy-add-data-flow-edges or --sdy-reshard-to-collectives.
+  --cse, --stablehlo-refine-shapes, --sdy-add-data-flow-edges or --sdy-reshard-to-collectives.
   Passes on functions are nested for you."""
 
 _HELP_COLUMN = 44

@@ -12,7 +12,7 @@ def add_passes(pass_manager: passmanager.PassManager, pipeline: str) -> None:
 
     Args:
         pass_manager: Any jaxlib `PassManager`.
-        pipeline: In MLIR's syntax, such as `"inline,sdy-basic-propagate{conservative-propagation=true}"`.
+        pipeline: In MLIR's syntax, such as `"cse,sdy-basic-propagate{conservative-propagation=true}"`.
 
     Raises:
         ShardfoldError: The pipeline is malformed, or names an unknown pass or option. Nothing is added then.
