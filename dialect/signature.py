@@ -28,6 +28,7 @@ class Signature:
         "is_elementwise",
         "is_landmark",
         "is_removable",
+        "is_scalar_broadcast",
         "label",
         "may_be_constant",
         "name",
@@ -52,6 +53,7 @@ class Signature:
         self.is_elementwise = name in ops.ELEMENTWISE
         # Whether the op is a constant expression whenever its operands are.
         self.may_be_constant = name in _KEEPS_CONSTANT
+        self.is_scalar_broadcast = name == ops.BROADCAST and not self.ints("broadcast_dimensions")
         self.sharding_key = ops.OWN_SHARDING_ATTRIBUTE.get(name, SHARDING)
         self.given_rule = read_rule(attributes[SHARDING_RULE]) if SHARDING_RULE in attributes else None
         self.is_removable = ops.is_removable(name) and not self.get("has_side_effect", False)

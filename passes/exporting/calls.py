@@ -2,7 +2,7 @@
 
 from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding, are_equivalent
-from shardfold.passes.graph.editing import Edits, set_operand
+from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.functions import drop_unused_functions
 from shardfold.passes.graph.nodes import Call, Function, Graph, filled
 
@@ -13,13 +13,11 @@ def _all_calls(graph: Graph) -> list[Call]:
 
 def set_function_results(graph: Graph) -> None:
     """A callee's results follow what it returns. An entry function's do so only where they are bare."""
-    entries = graph.entry_functions()
+    entries = set(graph.entry_functions())
     for function in graph.functions:
         for result, returned in zip(function.results, function.body.returned if function.has_body else ()):
             sharding = returned.sharding
-            if function not in entries:
-                result.sharding = sharding
-            elif not result.sharding and sharding and not sharding.mesh.is_single_device:
+            if function not in entries or (not result.sharding and sharding and not sharding.mesh.is_single_device):
                 result.sharding = sharding
 
 
@@ -57,4 +55,4 @@ def reshard_call_operands(graph: Graph) -> None:
                     want = want or (have and Sharding.empty(have.mesh, operand.type.rank, closed=True))
                     reshard = edits.unary(ops.RESHARD, operand, want)
                     edits.insert_after(operand, reshard)
-                    set_operand(call, index, reshard.results[0])
+                    edits.rewire(call, index, reshard.results[0])

@@ -24,7 +24,7 @@ def merge_constants(graph: Graph) -> None:
         firsts: dict[tuple[object, ...], Op] = {}
         for op in block.ops:
             name = op.signature.name
-            if name in ops.CONSTANTS or (name == ops.BROADCAST and not op.operands[0].type.rank):
+            if name in ops.CONSTANTS or op.signature.is_scalar_broadcast:
                 signature = canonical.get(op.signature) or canonicalize(op.signature)
                 first = firsts.setdefault((signature, op.results[0].sharding, *op.operands), op)
                 if first is not op:

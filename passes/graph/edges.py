@@ -59,7 +59,7 @@ def source_uses(owner: Value, callers: dict[Function, list[Call]]) -> list[Use]:
 
 
 def add_edges(graph: Graph) -> None:
-    entries = graph.entry_functions()
+    entries = set(graph.entry_functions())
     with Edits() as edits:
         for function in graph.functions:
             # Shardy copies functions after adding their data-flow edges, and copying restores text order.

@@ -22,6 +22,7 @@ from shardfold.passes.graph.nodes import (
 
 
 def set_operand(op: Op, index: int, value: Value) -> None:
+    """Takes time in proportion to the old operand's uses; `Edits.rewire` does not."""
     op.operands[index].uses.remove((op, index))
     _attach([(op, index)], value)
 
@@ -41,6 +42,11 @@ def _attach(uses: list[Use], value: Value) -> None:
         user.operands[index] = value
         if user.state == IN_PLACE:
             user.state = REWIRED
+
+
+def prune_uses(value: Value) -> None:
+    """Drops the uses that were erased or rewired."""
+    value.uses = [use for use in value.uses if use[0].state != ERASED and use[0].operands[use[1]] is value]
 
 
 def is_dead(op: Op) -> bool:
@@ -63,8 +69,10 @@ def with_nested(op: Op) -> list[Op]:
 def copy_op(op: Op, copies: dict[Value, Value], block: Block) -> Op:
     """A copy for `block`, which the caller places. `copies` maps values to theirs, and grows."""
     copy = op.__class__(op.signature, [copies.get(value, value) for value in op.operands], block, op.handle, NEW)
-    copy.results = [Value(value.type, copy, value.index, value.sharding) for value in op.results]
-    copies.update(zip(op.results, copy.results))
+    copy.results = results = []
+    for value in op.results:
+        copies[value] = result = Value(value.type, copy, value.index, value.sharding)
+        results.append(result)
     if op.signature.is_landmark:
         copy.regions = [Block(copy, None) for _ in op.regions]
         for region, new_region in zip(op.regions, copy.regions):
@@ -81,6 +89,7 @@ def copy_block(block: Block, target: Block, copies: dict[Value, Value]) -> None:
     target.arguments = [Argument(value.type, target, value.index, value.sharding) for value in block.arguments]
     copies.update(zip(block.arguments, target.arguments))
     target.ops = [copy_op(op, copies, target) for op in block.ops]
+    target.landmarks = [] if block.landmarks == [] else None
 
 
 class Edits:
@@ -90,47 +99,55 @@ class Edits:
         self._before: dict[Op, list[Op]] = defaultdict(list)
         self._after: dict[Op | Block, list[Op]] = defaultdict(list)
         self._moved: set[Op] = set()
-        self._erased: list[Op] = []
+        self._abandoned: set[Value] = set()  # still list uses that they have lost
         self._blocks: dict[Block, None] = {}
+        self._grown: set[Block] = set()
         self._signatures: dict[tuple[object, ...], Signature] = {}
 
     def __enter__(self) -> "Edits":
         return self
 
     def __exit__(self, *error: object) -> None:
-        for value in {operand for op in self._erased for operand in op.operands}:
-            value.uses = [use for use in value.uses if use[0].state != ERASED]
+        for value in self._abandoned:
+            prune_uses(value)
+        anchors = {*self._before, *self._after, *self._moved}
         for block in self._blocks:
-            self._rebuild(block)
+            if block in self._grown:
+                self._rebuild(block, anchors)
+            else:
+                block.ops = [op for op in block.ops if op.state != ERASED]
+                if block.landmarks:
+                    block.landmarks = [op for op in block.landmarks if op.state != ERASED]
 
     def unary(self, name: str, operand: Value, sharding: Sharding | None, block: Block | None = None) -> Op:
         """A new reshard, constraint or edge, not yet placed."""
         key = (name, operand.type)
         signature = self._signatures.get(key) or self._signatures.setdefault(key, Signature(name, (operand.type,)))
-        source = operand.op or operand.block.owner
-        op = Op(signature, [operand], block or operand.block, source.handle, NEW)
+        home = operand.block
+        op = Op(signature, [operand], block or home, (operand.op or home.owner).handle, NEW)
         op.results = (Value(operand.type, op, 0, sharding),)
         return op
 
     def insert_before(self, anchor: Op, op: Op) -> None:
         """Directly before, so behind what was put there earlier."""
         self._before[anchor].append(op)
-        self._blocks[anchor.block] = None
+        self._grow(anchor.block)
 
     def insert_after(self, value: Value, op: Op) -> None:
         """Directly after the value's definition, so ahead of what was put there earlier."""
         op.block = value.block
         self._after[value.op or op.block].append(op)
-        self._blocks[op.block] = None
+        self._grow(op.block)
 
     def move_after(self, value: Value, op: Op) -> None:
-        self._blocks[op.block] = None
+        self._grow(op.block)
         self._moved.add(op)
         op.state = NEW
         self.insert_after(value, op)
 
     def interpose(self, name: str, value: Value, sharding: Sharding | None) -> Value:
         """Puts a new unary op right after `value`, to take over all its uses."""
+        prune_uses(value)
         uses, value.uses = value.uses, []
         op = self.unary(name, value, sharding)
         self.insert_after(value, op)
@@ -141,25 +158,30 @@ class Edits:
         op = self.unary(name, user.operands[index], sharding, user.block)
         op.handle = user.handle
         self.insert_before(user, op)
-        set_operand(user, index, op.results[0])
+        self.rewire(user, index, op.results[0])
+
+    def rewire(self, user: Op, index: int, value: Value) -> None:
+        """The old operand goes on listing the use until the edits are applied."""
+        self._abandoned.add(user.operands[index])
+        _attach([(user, index)], value)
 
     def erase(self, op: Op) -> None:
         """Its operands go on listing it as a use, marked as erased, until the edits are applied."""
         self._blocks[op.block] = None
         for inner in with_nested(op) if op.regions else (op,):
             inner.state = ERASED
-            self._erased.append(inner)
+            self._abandoned.update(inner.operands)
 
     def drop_erased(self, erased: Iterable[Op]) -> None:
         """Takes ops out of their blocks that the caller has marked and unlinked."""
         self._blocks.update((op.block, None) for op in erased)
 
-    def _rebuild(self, block: Block) -> None:
+    def _grow(self, block: Block) -> None:
+        self._blocks[block] = None
+        self._grown.add(block)
+
+    def _rebuild(self, block: Block, anchors: set[Op | Block]) -> None:
         before, after, moved = self._before, self._after, self._moved
-        block.landmarks = None
-        if not (before or after or moved):
-            block.ops = [op for op in block.ops if op.state != ERASED]
-            return
         rebuilt: list[Op] = []
 
         def place(pending: list[Op]) -> None:
@@ -174,11 +196,10 @@ class Edits:
                 pending += after.pop(op, ())
 
         place(after.pop(block, []))
-        unusual = {*before, *after, *moved}
         for op in block.ops:
-            if op not in unusual:
+            if op not in anchors:
                 if op.state != ERASED:
                     rebuilt.append(op)
             elif op not in moved:
                 place([op])
-        block.ops = rebuilt
+        block.ops, block.landmarks = rebuilt, None

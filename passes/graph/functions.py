@@ -85,7 +85,7 @@ def give_own_callees(graph: Graph, calls: Iterable[Call], namer: SymbolNamer) ->
 
 
 def _copy(function: Function) -> Function:
-    copy = Function(function.name, function.handle, is_public=function.is_public)
+    copy = Function(function.name, function.handle, function.arena, is_public=function.is_public)
     copy.origin, copy.is_copy = function.origin, True
     copy.results = [Value(value.type, None, value.index, value.sharding) for value in function.results]
     copy_block(function.body, copy.body, {})

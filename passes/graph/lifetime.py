@@ -57,7 +57,10 @@ def reading(module: ir.Operation, *, true_use_order: bool = False) -> Iterator[G
 
 @contextmanager
 def rewriting(module: ir.Operation, *, true_use_order: bool = False) -> Iterator[Graph]:
-    """The module's graph, which is written back unless an exception ends the block."""
+    """The module's graph, which is written back unless an exception ends the block. It does not outlive the block."""
     with reading(module, true_use_order=true_use_order) as graph:
-        yield graph
-        write_graph(graph)
+        try:
+            yield graph
+            write_graph(graph)
+        finally:
+            graph.arena.release()

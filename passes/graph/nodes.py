@@ -19,6 +19,27 @@ ERASED: Final = 3
 Use = tuple["Op", int]
 
 
+class Arena:
+    """Every op and block ever made for one graph, erased ones too."""
+
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+        self.blocks: list[Block] = []
+
+    def release(self) -> None:
+        """Cuts the graph's cycles, so that it is freed now. The cycle collector would take ten times as long."""
+        for block in self.blocks:
+            if isinstance(block.owner, Function):
+                block.owner.source_ops = []
+            del block.owner, block.ops, block.landmarks, block.arguments
+        self.blocks.clear()
+        remaining = self.ops
+        while remaining:
+            op = remaining.pop()
+            op.results = op.slots = ()
+            del op.operands
+
+
 class Value:
     __slots__ = ("index", "op", "sharding", "type", "uses")
 
@@ -81,10 +102,9 @@ class Op:
         self.handle = handle
         self.state = state
         self.regions: Sequence[Block] = ()
-        index = 0
-        for operand in operands:  # noqa: SIM113 (enumerate costs a tenth of reading an op)
+        block.arena.ops.append(self)
+        for index, operand in enumerate(operands):
             operand.uses.append((self, index))
-            index += 1
 
     @property
     def name(self) -> str:
@@ -125,11 +145,13 @@ class ManualComputation(Op):
 class Block:
     """The one block of a region."""
 
-    __slots__ = ("arguments", "handle", "landmarks", "ops", "owner")
+    __slots__ = ("arena", "arguments", "handle", "landmarks", "ops", "owner")
 
     def __init__(self, owner: "Op | Function", handle: Any) -> None:
         self.owner = owner
         self.handle = handle
+        self.arena: Arena = owner.block.arena if isinstance(owner, Op) else owner.arena
+        self.arena.blocks.append(self)
         self.arguments: list[Argument] = []
         self.ops: list[Op] = []
         # The landmarks among `ops`, so that most steps need not scan them all. None if unknown.
@@ -148,13 +170,7 @@ class Block:
 
     def walk(self) -> list[Op]:
         """Every op in text order, each before those nested in it."""
-        walked: list[Op] = []
-        for op in self.ops:
-            walked.append(op)
-            if op.regions:
-                for region in op.regions:
-                    walked += region.walk()
-        return walked
+        return _flattened(self.ops, Block.walk) if self.landmarks != [] else self.ops[:]
 
     def own_landmarks(self) -> list[Op]:
         if self.landmarks is None:
@@ -162,18 +178,23 @@ class Block:
         return self.landmarks
 
     def walk_landmarks(self) -> list[Op]:
-        walked: list[Op] = []
-        for op in self.own_landmarks():
-            walked.append(op)
+        return _flattened(self.own_landmarks(), Block.walk_landmarks) if self.landmarks != [] else []
+
+
+def _flattened(outer: list[Op], inner: Callable[[Block], list[Op]]) -> list[Op]:
+    walked: list[Op] = []
+    for op in outer:
+        walked.append(op)
+        if op.regions:
             for region in op.regions:
-                if region.landmarks != []:
-                    walked += region.walk_landmarks()
-        return walked
+                walked += inner(region)
+    return walked
 
 
 class Function:
-    def __init__(self, name: str, handle: Any, *, is_public: bool) -> None:
+    def __init__(self, name: str, handle: Any, arena: Arena, *, is_public: bool) -> None:
         self.name = name
+        self.arena = arena
         self.origin = name  # the user's function, of which this may be a copy
         self.handle = handle
         self.is_public = is_public
@@ -194,6 +215,7 @@ class Function:
 class Graph:
     def __init__(self, module: ir.Operation) -> None:
         self.module = module
+        self.arena = Arena()
         self.functions: list[Function] = []
         self.meshes: dict[str, Mesh] = {}
         self.meshes_are_lifted = False
@@ -207,7 +229,10 @@ class Graph:
         self.extra_attributes: dict[Op | Value, dict[str, ir.Attribute | None]] = {}
 
     def walk(self) -> list[Op]:
-        return [op for function in self.functions for op in function.body.walk()]
+        walked: list[Op] = []
+        for function in self.functions:
+            walked += function.body.walk()
+        return walked
 
     def landmarks(self, *names: str) -> list[Op]:
         """The landmark ops of those names, in text order."""
@@ -233,15 +258,19 @@ class Graph:
             values += function.results
             for op in function.body.walk():
                 values += op.results
-                for region in op.regions:
-                    values += region.arguments
+                if op.regions:
+                    for region in op.regions:
+                        values += region.arguments
         return values
 
     def map_shardings(self, change: Callable[[Sharding], Sharding]) -> None:
-        changed: dict[Sharding, Sharding] = {}
+        changed: dict[Sharding | None, Sharding | None] = {None: None}
         for value in self.values():
-            if sharding := value.sharding:
-                value.sharding = changed.get(sharding) or changed.setdefault(sharding, change(sharding))
+            try:
+                value.sharding = changed[value.sharding]
+            except KeyError:
+                assert value.sharding is not None
+                value.sharding = changed.setdefault(value.sharding, change(value.sharding))
         for op in self.landmarks(ops.MANUAL_COMPUTATION):
             assert isinstance(op, ManualComputation)
             op.in_shardings = list(map(change, op.in_shardings))
@@ -258,5 +287,6 @@ def filled(values: Iterable[Value]) -> list[Sharding | None]:
 
 
 def fill_gaps(values: Sequence[Value]) -> None:
-    for value, sharding in zip(values, filled(values)):
-        value.sharding = sharding
+    if len(values) > 1:
+        for value, sharding in zip(values, filled(values)):
+            value.sharding = sharding

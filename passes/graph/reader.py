@@ -1,5 +1,6 @@
 """Reads a module into a graph. Every call into the bindings counts here: reading is most of a run."""
 
+from collections.abc import Generator
 from typing import Any
 
 from shardfold.dialect import attributes as sdy_attributes
@@ -25,15 +26,25 @@ from shardfold.passes.graph.nodes import (
 
 _ADVANCE, _SKIP, _PRE_ORDER = ir.WalkResult.ADVANCE, ir.WalkResult.SKIP, ir.WalkOrder.PRE_ORDER
 
-# Common ops with one result and no regions: how many operands they take, the attribute that they
-# always have, and whether the result has the type of the first operand.
+# Called directly, the bindings' accessors cost up to half of what `op.name` or `hash(value)` does.
+# Values, types and attributes hash by address, which makes the hash much the cheapest key.
+_Operation: Any = ir.Operation
+_Value: Any = ir.Value
+_name_of, _attributes_of = _Operation.name.fget, _Operation.attributes.fget
+_operands_of, _result_of, _type_of = _Operation.operands.fget, _Operation.result.fget, _Value.type.fget
+_value_key, _type_key, _attribute_key = _Value.__hash__, ir.Type.__hash__, ir.Attribute.__hash__
+_count_attributes = ir.OpAttributeMap.__len__
+
+# Common ops with one result and no regions: how many operands they take, the attribute that they always
+# have, and whether the result's type follows from that attribute or else is that of the first operand.
 _COMMON_OPS: dict[str, tuple[int, str | None, bool]] = {
     **dict.fromkeys(ops.SAME_TYPE_UNARY, (1, None, True)),
     **dict.fromkeys(ops.SAME_TYPE_BINARY, (2, None, True)),
-    **dict.fromkeys(ops.CONSTANTS, (0, "value", False)),
+    **dict.fromkeys(ops.CONSTANTS, (0, "value", True)),
     "chlo.square": (1, None, True),
     "stablehlo.convert": (1, None, False),
     "stablehlo.select": (3, None, False),
+    ops.IOTA: (0, "iota_dimension", False),
     ops.RESHAPE: (1, None, False),
     ops.BROADCAST: (1, "broadcast_dimensions", False),
     ops.TRANSPOSE: (1, "permutation", False),
@@ -65,12 +76,16 @@ def read_graph(module: ir.Operation, *, true_use_order: bool = False) -> Graph:
 class _Reader:
     def __init__(self, module: ir.Operation) -> None:
         self.graph = Graph(module)
-        # Values, types and attributes hash by address, and the hash is much the cheapest key.
         self.values: dict[int, Value] = {}
         self.types: dict[int, ValueType] = {}
         self.shardings: dict[int, list[Sharding]] = {}
         self.signatures: dict[tuple[object, ...], Signature] = {}
+        # Each common op has its own table of signatures, which keeps the keys short.
+        self.common: dict[str, tuple[int, str | None, bool, dict[object, Signature]]] = {
+            name: (*facts, {}) for name, facts in _COMMON_OPS.items()
+        }
         self.functions: dict[str, Function] = {}
+        self.failure: BaseException | None = None
 
     def read_module(self) -> None:
         graph = self.graph
@@ -86,7 +101,7 @@ class _Reader:
             elif handle.name == ops.FUNCTION:
                 name = attributes["sym_name"].value
                 is_public = "sym_visibility" not in attributes or attributes["sym_visibility"].value != "private"
-                self.functions[name] = Function(name, handle, is_public=is_public)
+                self.functions[name] = Function(name, handle, graph.arena, is_public=is_public)
             else:
                 other = Signature(handle.name, (), attributes_of(handle))
                 graph.other_symbols.update(other.symbols, [other.get("sym_name", "")])
@@ -115,89 +130,140 @@ class _Reader:
         if len(blocks) > 1:
             raise ShardfoldError(f"'{owner.name}' has several blocks in one region; StableHLO has one", owner.location)
         block.handle = blocks[0]
-        for index, handle in enumerate(block.handle.arguments):
-            argument = self.values[hash(handle)] = Argument(self.type_of(handle.type), block, index)
+        block.landmarks = []
+        handles = block.handle.arguments
+        for index in range(len(handles)):  # as everywhere here: iterating ends with a costly exception
+            handle = handles[index]
+            argument = self.values[_value_key(handle)] = Argument(self.type_of(_type_of(handle)), block, index)
             block.arguments.append(argument)
 
     def read_ops(self, function: Function) -> None:
-        handles: list[Any] = []
-        note = handles.append
-        function.handle.walk(lambda handle: note(handle) or _ADVANCE, _PRE_ORDER)
-        values, types, signatures, source_ops = self.values, self.types, self.signatures, function.source_ops
-        # The walk is flat, so count the ops that each open block still awaits.
-        block, awaited = function.body, len(function.body.handle.operations)
+        receiver = self.receive_ops(function)
+        next(receiver)
+        function.handle.walk(receiver.send, _PRE_ORDER)
+        receiver.close()
+        if self.failure:
+            raise self.failure
+
+    def receive_ops(self, function: Function) -> Generator[ir.WalkResult, Any, None]:
+        """Is sent each op of a walk. Resuming is cheaper than calling, and the op is still in the CPU's cache."""
+        values, common_ops, source_ops, made = self.values, self.common, function.source_ops, function.arena.ops
+        new = object.__new__
+        # The walk is flat, so count the ops that each open region still awaits.
+        block, awaited = function.body, -1
         suspended: list[tuple[Block, int]] = []
-        for handle in handles[1:]:
-            while not awaited:
-                block, awaited = suspended.pop()
-            awaited -= 1
-            name = handle.name
-            common = _COMMON_OPS.get(name)
-            attributes = handle.attributes
-            if common and len(attributes) == (common[1] is not None):
-                arity, key, keeps_type = common
-                try:
-                    if arity == 1:
-                        operands = [values[hash(handle.operands[0])]]
-                    elif arity == 2:
-                        pair = handle.operands
-                        operands = [values[hash(pair[0])], values[hash(pair[1])]]
-                    else:
-                        operands = self.operands_of(handle) if arity else []
-                except KeyError:
-                    raise _used_too_early(handle) from None
-                result = handle.result
-                if not (keeps_type and (type := operands[0].type).is_plain):
-                    type = types.get(hash(result.type)) or self.type_of(result.type)
-                try:
-                    identity = (name, type, key and hash(attributes[key]))
-                except TypeError:
-                    identity = (name, type, attributes_of(handle)[key])
+        identity: object
+        handle = yield _ADVANCE  # the function itself
+        try:
+            while True:
+                handle = yield _ADVANCE
+                while not awaited:
+                    block, awaited = suspended.pop()
+                if suspended:
+                    awaited -= 1
+                name = _name_of(handle)
+                attributes = _attributes_of(handle)
+                common = common_ops.get(name)
+                if common is None or _count_attributes(attributes) != (common[1] is not None):
+                    op = self.read_any_op(handle, name, attributes, block)
+                    source_ops.append(op)
+                    if op.regions:
+                        suspended.append((block, awaited))
+                        suspended += [(each, len(each.handle.operations)) for each in op.regions[::-1] if each.handle]
+                        awaited = 0
+                    continue
+
+                # Nine ops in ten come this way, so the constructors of Op and Value are written out.
+                arity, key, is_type_implied, signatures = common
+                op = new(Op)
+                if arity == 1:
+                    first = values[_value_key(_operands_of(handle)[0])]
+                    first.uses.append((op, 0))
+                    op.operands = [first]
+                elif arity == 2:
+                    pair = _operands_of(handle)
+                    first, second = values[_value_key(pair[0])], values[_value_key(pair[1])]
+                    first.uses.append((op, 0))
+                    second.uses.append((op, 1))
+                    op.operands = [first, second]
+                elif arity:
+                    op.operands = self.operands_of(handle)
+                    for index, operand in enumerate(op.operands):
+                        operand.uses.append((op, index))
+                else:
+                    op.operands = []
+                result = _result_of(handle)
+                if key is None:
+                    identity = first.type if is_type_implied and first.type.is_plain else _type_key(_type_of(result))
+                else:
+                    try:
+                        identity = _attribute_key(attributes[key])
+                    except TypeError:
+                        identity = attributes_of(handle)[key]
+                    if not is_type_implied:
+                        identity = (identity, _type_key(_type_of(result)))
                 signature = signatures.get(identity)
                 if signature is None:
-                    signature = signatures[identity] = Signature(name, (type,), attributes_of(handle))
-                op = Op(signature, operands, block, handle, IN_PLACE)
-                value = values[hash(result)] = Value(type, op)
+                    types = (self.type_of(_type_of(result)),)
+                    signature = signatures[identity] = Signature(name, types, attributes_of(handle))
+                value = values[_value_key(result)] = new(Value)
+                value.type = signature.result_types[0]
+                value.op = op
+                value.index = 0
+                value.sharding = None
+                value.uses = []
+                op.signature = signature
                 op.results = (value,)
-            else:
-                op = self.read_any_op(handle, name, block)
-            block.ops.append(op)
-            source_ops.append(op)
-            if op.regions:
-                suspended.append((block, awaited))
-                suspended += [(inner, len(inner.handle.operations)) for inner in reversed(op.regions) if inner.handle]
-                awaited = 0
+                op.block = block
+                op.handle = handle
+                op.state = IN_PLACE
+                op.regions = ()
+                block.ops.append(op)
+                source_ops.append(op)
+                made.append(op)
+        except KeyError:
+            self.failure = ShardfoldError(f"'{handle.name}' uses a value that is defined after it", handle.location)
+        except (Exception, KeyboardInterrupt) as error:  # the bindings would pass on only its text
+            self.failure = error
+        yield ir.WalkResult.INTERRUPT
 
     def operands_of(self, handle: Any) -> list[Value]:
-        try:
-            return [self.values[hash(operand)] for operand in handle.operands]
-        except KeyError:
-            raise _used_too_early(handle) from None
+        values, operands = self.values, _operands_of(handle)
+        return [values[_value_key(operands[index])] for index in range(len(operands))]
 
-    def read_any_op(self, handle: Any, name: str, block: Block) -> Op:
+    def read_any_op(self, handle: Any, name: str, attributes: Any, block: Block) -> Op:
         operands = self.operands_of(handle)
-        results = list(handle.results)
-        regions = handle.regions
-        types = tuple([self.type_of(result.type) for result in results])
-        entries = attributes_of(handle)
-        is_plain_bitcast = name == ops.BITCAST and operands[0].type.shape == types[0].shape
-        identity = (name, types, len(regions), is_plain_bitcast, *entries, *map(hash, entries.values()))
+        results, regions = handle.results, handle.regions
+        results = [results[index] for index in range(len(results))]
+        keys = attributes.keys()
+        entries: list[object]
+        try:
+            entries = [_attribute_key(attributes[key]) for key in keys]
+        except TypeError:
+            entries = list(map(hash, attributes_of(handle).values()))
+        is_plain_bitcast = name == ops.BITCAST and operands[0].type.shape == self.type_of(results[0].type).shape
+        region_count = len(regions)
+        identity = (name, region_count, is_plain_bitcast, *keys, *entries, *map(_type_key, map(_type_of, results)))
         signature = self.signatures.get(identity)
         if signature is None:
-            signature = Signature(name, types, entries, has_regions=len(regions) > 0)
+            types = tuple([self.type_of(result.type) for result in results])
+            signature = Signature(name, types, attributes_of(handle), has_regions=region_count > 0)
             signature = self.signatures[identity] = signature.as_elementwise() if is_plain_bitcast else signature
             self.graph.has_given_rules |= signature.given_rule is not None
         op = _OP_CLASSES.get(name, Op)(signature, operands, block, handle, IN_PLACE)
-        op.results = [Value(type, op, index) for index, type in enumerate(types)]
-        for result, value in zip(results, op.results):
-            self.values[hash(result)] = value
+        op.results = [Value(type, op, index) for index, type in enumerate(signature.result_types)]
+        for value in op.results:
+            self.values[_value_key(results[value.index])] = value
         if own := signature.attributes.get(signature.sharding_key):
             for value, sharding in zip(op.results, self.shardings_of(own, handle)):
                 value.sharding = sharding
-        if isinstance(op, Call):
-            op.callee = self.functions[signature.get("callee")]
-        if len(regions):
-            self.read_regions(op, regions)
+        block.ops.append(op)
+        if signature.is_landmark:
+            block.own_landmarks().append(op)
+            if isinstance(op, Call):
+                op.callee = self.functions[signature.get("callee")]
+            if region_count:
+                self.read_regions(op, regions)
         return op
 
     def read_regions(self, op: Op, regions: Any) -> None:
@@ -205,7 +271,7 @@ class _Reader:
             raise ShardfoldError(f"regions are nested too deeply; the limit is {MAX_REGION_DEPTH}", op.location)
         op.regions = [Block(op, None) for _ in range(len(regions))]
         for index, block in enumerate(op.regions):
-            if blocks := regions[index].blocks:
+            if len(blocks := regions[index].blocks):
                 self.read_arguments(block, op.handle, blocks)
         if declared := op.signature.attributes.get("in_shardings"):
             shardings = self.shardings_of(declared, op.handle)
@@ -217,7 +283,7 @@ class _Reader:
                 argument.sharding = sharding
 
     def type_of(self, handle: ir.Type) -> ValueType:
-        key = hash(handle)
+        key = _type_key(handle)
         return self.types.get(key) or self.types.setdefault(key, ValueType(handle))
 
     def shardings_of(self, attribute: ir.Attribute, owner: Any) -> list[Sharding]:
@@ -239,7 +305,3 @@ class _Reader:
                 user, index = value.uses[0]
                 newest_first = user.handle.operands[index].uses
                 value.uses = [(by_handle[hash(use.owner.operation)], use.operand_number) for use in newest_first][::-1]
-
-
-def _used_too_early(handle: Any) -> ShardfoldError:
-    return ShardfoldError(f"'{handle.name}' uses a value that is defined after it", handle.location)

@@ -8,6 +8,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.attributes import SHARDING, UnreadableAttribute, attributes_of
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.nodes import (
     NEW,
     REWIRED,
@@ -35,6 +36,7 @@ class _Writer:
         self.module_body = graph.module.regions[0].blocks[0]
         self.lone: dict[Sharding, ir.Attribute] = {}
         self.per_value: dict[Sharding, ir.Attribute] = {}
+        self.plain: dict[Signature, bool] = {}
 
     def write_module(self) -> None:
         graph = self.graph
@@ -96,20 +98,20 @@ class _Writer:
 
     def write_boundary(self, function: Function, key: str, values: Sequence[Value]) -> None:
         attributes = function.handle.attributes
-        entries = list(attributes[key]) if key in attributes else [ir.DictAttr.get({})] * len(values)
+        entries: list[Any] = list(attributes[key]) if key in attributes else [ir.DictAttr.get({})] * len(values)
         changed = False
         for index, (value, entry) in enumerate(zip(values, entries)):
-            wanted = value.sharding and self.lone_attribute(value.sharding)
+            wanted = self.lone_attribute(value.sharding)
             extra = self.graph.extra_attributes.get(value, {})
             if extra or (entry[SHARDING] != wanted if wanted and SHARDING in entry else wanted or SHARDING in entry):
-                items = {named.name: named.attr for named in entry} | {SHARDING: wanted} | extra
+                items = {named.name: named.attr for named in _listed(entry)} | {SHARDING: wanted} | extra
                 entries[index] = ir.DictAttr.get({name: item for name, item in items.items() if item is not None})
                 changed = True
         if changed:
             _assign(attributes, key, ir.ArrayAttr.get(entries) if any(map(len, entries)) else None)
 
     def write_block(self, block: Block) -> None:
-        per_value, extra_attributes = self.per_value, self.graph.extra_attributes
+        per_value, plain, extra_attributes = self.per_value, self.plain, self.graph.extra_attributes
         uncreated: list[Op] = []
         for op in block.ops:
             if op.state == NEW:
@@ -122,14 +124,17 @@ class _Writer:
                 operands = op.handle.operands
                 for index, value in enumerate(op.operands):
                     operands[index] = _handle_of(value)
-            signature = op.signature
-            if signature.is_landmark or len(op.results) != 1 or signature.sharding_key in signature.attributes:
+            signature, results = op.signature, op.results
+            if signature not in plain:
+                plain[signature] = _is_plain(op)
+            if not plain[signature] or (extra_attributes and op in extra_attributes):
                 self.write_op(op)
                 continue
-            if sharding := op.results[0].sharding:
+            if results and (sharding := results[0].sharding) is not None:
                 op.handle.attributes[SHARDING] = per_value.get(sharding) or self.list_attribute([sharding])
-            if extra_attributes and op in extra_attributes:
-                self.write_op(op)
+            if op.regions:
+                for region in op.regions:
+                    self.write_block(region)
         if uncreated:
             self.create_ops(uncreated, ir.InsertionPoint(block.handle))
 
@@ -146,8 +151,7 @@ class _Writer:
     def write_op(self, op: Op) -> None:
         attributes, key = op.handle.attributes, op.signature.sharding_key
         if key in _LONE_SHARDING_KEYS:
-            sharding = op.results[0].sharding
-            _assign(attributes, key, sharding and self.lone_attribute(sharding))
+            _assign(attributes, key, self.lone_attribute(op.results[0].sharding))
         elif op.results:  # an op without results may name its device, which stays as it is
             _assign(attributes, key, self.list_attribute(filled(op.results)))
         if isinstance(op, Call):
@@ -162,8 +166,10 @@ class _Writer:
         for block in op.regions:
             self.write_block(block)
 
-    def lone_attribute(self, sharding: Sharding) -> ir.Attribute:
-        return self.lone.get(sharding) or self.lone.setdefault(sharding, sdy_attributes.sharding_attribute(sharding))
+    def lone_attribute(self, sharding: Sharding | None) -> ir.Attribute | None:
+        if sharding and sharding not in self.lone:
+            self.lone[sharding] = sdy_attributes.sharding_attribute(sharding)
+        return self.lone[sharding] if sharding else None
 
     def list_attribute(self, shardings: Sequence[Sharding | None]) -> Any:
         present = [sharding for sharding in shardings if sharding]
@@ -172,6 +178,13 @@ class _Writer:
         if present[0] not in self.per_value:
             self.per_value[present[0]] = sdy_attributes.per_value_attribute(present)
         return self.per_value[present[0]]
+
+
+def _is_plain(op: Op) -> bool:
+    """Whether all there is to write on such an op is a first sharding for its one result."""
+    signature = op.signature
+    is_bare = signature.sharding_key == SHARDING and SHARDING not in signature.attributes
+    return is_bare and len(op.results) <= 1 and not isinstance(op, Call)
 
 
 def _create(op: Op, place: ir.InsertionPoint) -> Any:
@@ -189,6 +202,11 @@ def _create(op: Op, place: ir.InsertionPoint) -> Any:
     for index, operand in enumerate(operands):
         handle.operands[index] = operand
     return handle
+
+
+def _listed(items: Any) -> list[Any]:
+    """Iterating would end with a costly exception."""
+    return [items[index] for index in range(len(items))]
 
 
 def _handle_of(value: Value) -> Any:

@@ -1,11 +1,15 @@
 """Gives each consumer its own copy of a constant expression, so that no sharding travels through one."""
 
+from operator import attrgetter
+
 from shardfold.dialect import ops
 from shardfold.dialect.diagnostics import ShardfoldError
-from shardfold.passes.graph.editing import Edits, copy_op, set_operand
+from shardfold.passes.graph.editing import Edits, copy_op
 from shardfold.passes.graph.functions import SymbolNamer, callees_first, drop_unused_functions, give_own_callees
 from shardfold.passes.graph.limits import MAX_OPS
 from shardfold.passes.graph.nodes import ERASED, Call, Function, Graph, Op, Value
+
+_POSITION = attrgetter("position")
 
 
 def split_constants(graph: Graph) -> None:
@@ -24,44 +28,60 @@ class _Splitter:
         self.groups: dict[Op, list[Op]] = {}
 
     def split_function(self, function: Function) -> None:
+        walked = function.body.walk()
         constant: set[Value] = set()
-        # Most expressions have one consumer already. Only these values need copying.
-        shared: set[Value] = set()
-        expressions: list[Op] = []
-        consumers: list[Op] = []
-        only_constant_kinds = function.has_body
-        for op in function.body.walk():
+        shared: set[Value] = set()  # most expressions have one consumer already; only these values need copying
+        unused: list[Op] = []
+        for op in walked:
             signature = op.signature
-            is_constant_call = op.__class__ is Call and op.callee in self.constant_functions
-            if not (signature.may_be_constant or is_constant_call):
-                only_constant_kinds = only_constant_kinds and signature.name in (ops.GROUP, ops.RETURN)
-            elif constant.issuperset(op.operands):
-                constant.update(op.results)
-                expressions.append(op)
-                is_entangled = is_constant_call or not shared.isdisjoint(op.operands)
-                for result in op.results:
+            if signature.may_be_constant:
+                if not constant.issuperset(op.operands):
+                    # A broadcast of any scalar is copied too, but does not make its users constant.
+                    if signature.is_scalar_broadcast and len((result := op.results[0]).uses) > 1 and result.type.rank:
+                        shared.add(result)
+                    continue
+                is_entangled = not shared.isdisjoint(op.operands)
+            elif signature.is_landmark and self.calls_constant_function(op) and constant.issuperset(op.operands):
+                is_entangled = True
+            else:
+                continue
+            for result in op.results:
+                constant.add(result)
+                if is_entangled or len(result.uses) != 1 or result.uses[0][0].signature.name == ops.GROUP:
+                    unused.append(op)  # perhaps, once its consumers have copies
                     if result.type.rank and (is_entangled or len(result.uses) != 1):
                         shared.add(result)
-                continue
-            elif signature.name == ops.BROADCAST and not op.operands[0].type.rank:
-                # A broadcast of any scalar is copied too, but does not make its users constant.
-                if op.results[0].type.rank and len(op.results[0].uses) > 1:
-                    shared.add(op.results[0])
-                    expressions.append(op)
-                continue
-            if not shared.isdisjoint(op.operands) and signature.name != ops.GROUP:
-                consumers.append(op)
-        if only_constant_kinds:
+            if not op.results:
+                unused.append(op)
+        if function.has_body and all(map(self.is_of_constant_kind, walked)):
             self.constant_functions.add(function)
         with Edits() as edits:
-            if consumers:
-                for position, op in enumerate(expressions):
-                    op.position = position
-            for consumer in consumers:
-                for index, operand in enumerate(consumer.operands):
-                    if operand in shared:
-                        set_operand(consumer, index, self.copy_expression(operand, edits))
-            _erase_unused(expressions, edits)
+            if shared:
+                self.give_own_copies(walked, constant, shared, edits)
+        with Edits() as edits:
+            _erase_unused([*unused, *(value.op for value in shared - constant if value.op)], constant, edits)
+
+    def calls_constant_function(self, op: Op) -> bool:
+        return isinstance(op, Call) and op.callee in self.constant_functions
+
+    def is_of_constant_kind(self, op: Op) -> bool:
+        return op.signature.may_be_constant or op.name in (ops.GROUP, ops.RETURN) or self.calls_constant_function(op)
+
+    def give_own_copies(self, walked: list[Op], constant: set[Value], shared: set[Value], edits: Edits) -> None:
+        for position, op in enumerate(walked):
+            op.position = position
+        consumers = {
+            user
+            for value in shared
+            for user, _ in value.uses
+            if not (user.results and user.results[0] in constant) and user.signature.name != ops.GROUP
+        }
+        for consumer in sorted(consumers, key=_POSITION):
+            if not consumer.results and self.calls_constant_function(consumer) and constant >= {*consumer.operands}:
+                continue
+            for index, operand in enumerate(consumer.operands):
+                if operand in shared:
+                    edits.rewire(consumer, index, self.copy_expression(operand, edits))
 
     def copy_expression(self, root: Value, edits: Edits) -> Value:
         """Copies down to, but not including, scalars. Each copy stands just before its original."""
@@ -77,7 +97,7 @@ class _Splitter:
         if self.copy_budget < 0:
             raise ShardfoldError(f"copying constants for each use makes over {MAX_OPS:,} ops", root.location)
         copies: dict[Value, Value] = {}
-        for op in sorted(members, key=lambda member: member.position):
+        for op in sorted(members, key=_POSITION):
             copy = copy_op(op, copies, op.block)
             edits.insert_before(op, copy)
             if isinstance(copy, Call):
@@ -95,20 +115,31 @@ class _Splitter:
         return self.groups[op]
 
 
-def _erase_unused(expressions: list[Op], edits: Edits) -> None:
+def _erase_unused(suspects: list[Op], constant: set[Value], edits: Edits) -> None:
     """Groups do not keep an expression alive."""
-    for op in reversed(expressions):
-        if not _has_live_user(op):
-            for result in op.results:
-                for user, _ in result.uses:
-                    if user.state != ERASED:
-                        edits.erase(user)
-            edits.erase(op)
+    users_left: dict[Op, int] = {}
+
+    def count_users(op: Op) -> int:
+        return sum([user.signature.name != ops.GROUP for result in op.results for user, _ in result.uses])
+
+    doomed = [op for op in dict.fromkeys(suspects) if not _has_live_user(op)]
+    while doomed:
+        op = doomed.pop()
+        for result in op.results:
+            for user, _ in result.uses:
+                if user.state != ERASED:
+                    edits.erase(user)
+        edits.erase(op)
+        for operand in op.operands:
+            if operand in constant and (definer := operand.op):
+                users_left[definer] = (users_left.get(definer) or count_users(definer)) - 1
+                if not users_left[definer]:
+                    doomed.append(definer)
 
 
 def _has_live_user(op: Op) -> bool:
     for result in op.results:
         for user, _ in result.uses:
-            if user.state != ERASED and user.signature.name != ops.GROUP:
+            if user.signature.name != ops.GROUP:
                 return True
     return False

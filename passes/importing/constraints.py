@@ -55,7 +55,9 @@ class _Applier:
         self.edits = edits
         self.numbered_blocks: set[Block] = set()
         self.positions: dict[Op, float] = {}
+        # Remembered, so that a value with many users is searched once.
         self.contested: set[Value] = set()
+        self.constrained_twice: set[Value] = set()
 
     def reroute_past_chain(self, first: Op) -> None:
         """After a chain of constraints, later uses of its input are meant to see the chain's end."""
@@ -63,11 +65,14 @@ class _Applier:
         last = first
         if (source.op and source.op.name == ops.CONSTRAINT) or not _is_unconstrained(source):
             return
+        if source in self.constrained_twice:
+            return
         while len(uses := last.results[0].uses) == 1 and uses[0][0].name == ops.CONSTRAINT:
             last = uses[0][0]
         if last is first or any(_demands_on(last.results[0])):
             return
         if any(user is not first for user, _ in _demands_on(source)):
+            self.constrained_twice.add(source)
             return
 
         def follows(user: Op) -> bool:
@@ -85,8 +90,8 @@ class _Applier:
             return
         home = home_of(value)
         if home is value and not (value.op and value.op.name in ops.EDGES):
-            value.sharding = sharding
-            if value.op:
+            was_bare, value.sharding = value.sharding is None, sharding
+            if value.op and was_bare:
                 fill_gaps(value.op.results)
         elif home is not None:
             # An edge's sharding is shared with other targets, so the constraint goes in front of all uses instead.

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Sequence
 
 from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding
-from shardfold.passes.graph.editing import Edits, is_dead, with_nested
+from shardfold.passes.graph.editing import Edits, is_dead, prune_uses, with_nested
 from shardfold.passes.graph.nodes import ERASED, Op, Value, fill_gaps
 from shardfold.passes.propagation.network import Network
 from shardfold.passes.propagation.schedule import SINGLE_USE_STAGE
 from shardfold.passes.propagation.stepper import State
+
+_SHORT_USE_LIST = 128
 
 
 class Observer:
@@ -38,9 +40,9 @@ class Driver:
         self.stack: list[Op] = []
         self.cursor = -1  # ops up to this position have had their turn
         self.erased: list[Op] = []
-        for op in network.ops:
-            if op.stepper is network.dead:
-                self.restless[op.position] = True
+        self.lost_uses: dict[Value, int] = {}  # erased, but still listed
+        for op in network.dead_ops:
+            self.restless[op.position] = True
 
     def run_round(self) -> None:
         body_ops, all_ops = self.network.body_op_count, len(self.network.ops)
@@ -60,21 +62,24 @@ class Driver:
                 self.restless[position] = False
 
     def finish(self) -> None:
+        for value in self.lost_uses:
+            prune_uses(value)
         with Edits() as edits:
             edits.drop_erased(self.erased)
 
     def _sweep(self, sweep: int, start: int, stop: int, *, may_stack: bool) -> None:
         network, restless, stacked, stack = self.network, self.restless, self.stacked, self.stack
-        all_ops, special, observers = network.ops, network.special, self.observers
+        all_ops, special, observers, idle = network.ops, network.special, self.observers, network.idle
         single_use_only = network.sweeps[sweep].stage == SINGLE_USE_STAGE
-        turn, cursor = start - 1, -1
+        find, turn, cursor = restless.find, start - 1, -1
+        state: State
         while True:
             if stack:
                 op = stack.pop()
                 position = op.position
-                stacked[position] = False
+                stacked[position] = 0
             else:
-                position = turn = restless.find(True, turn + 1, stop)
+                position = turn = find(1, turn + 1, stop)
                 if position < 0:
                     break
                 op = all_ops[position]
@@ -83,52 +88,54 @@ class Driver:
             stepper = op.stepper
             outcomes = stepper.outcomes[sweep]
             if outcomes is None:
-                if stepper is network.idle:
-                    restless[position] = False
+                if stepper is idle:
+                    restless[position] = 0
                 elif stepper is network.dead:
                     self.cursor = cursor
                     self._erase(op)
                 continue
             slots = op.slots
-            state: State
-            if len(slots) == 2:
-                state = (slots[0].sharding, slots[1].sharding)
-            elif len(slots) == 3:
+            if len(slots) == 3:
                 state = (slots[0].sharding, slots[1].sharding, slots[2].sharding)
+            elif len(slots) == 2:
+                state = (slots[0].sharding, slots[1].sharding)
             else:
                 state = tuple([value.sharding for value in slots])
             writes, is_at_rest = outcomes.get(state) or stepper.outcome(state, sweep)
             if not writes:
                 if is_at_rest:
-                    restless[position] = False
+                    restless[position] = 0
                 continue
             if single_use_only and stepper.waits_for_single_use and _shares_an_operand(op):
                 continue
             if observers:
                 for observer in observers:
                     observer.step(op, sweep, state)
-            stacked[position] = True  # an op is not woken by its own writes
+            stacked[position] = 1  # an op is not woken by its own writes
             for slot, sharding in writes:
                 value = slots[slot]
                 if value in special:
-                    self.cursor = cursor
+                    self.cursor, is_at_rest = cursor, False
                     self._write_special(value, sharding)
                     continue
                 # What `assign` does for such a value, written out because this is the innermost loop.
                 value.sharding = sharding
-                if woken := value.op:
+                woken = value.op
+                if woken is not op and woken is not None and woken.stepper is not idle:
                     at = woken.position
-                    restless[at] = True
+                    restless[at] = 1
                     if at <= cursor and not stacked[at]:
-                        stacked[at] = True
+                        stacked[at] = 1
                         stack.append(woken)
-                for woken, _ in reversed(value.uses):
+                uses = value.uses
+                for woken, _ in uses if len(uses) == 1 else uses[::-1]:
                     at = woken.position
-                    restless[at] = True
+                    restless[at] = 1
                     if at <= cursor and not stacked[at]:
-                        stacked[at] = True
+                        stacked[at] = 1
                         stack.append(woken)
-            stacked[position] = False
+            stacked[position] = 0
+            restless[position] = not is_at_rest
         self.cursor = -1
 
     def _write_special(self, value: Value, sharding: Sharding) -> None:
@@ -186,14 +193,21 @@ class Driver:
         self.erased.append(dead)
         for op in reversed(with_nested(dead)):
             op.state, op.stepper = ERASED, self.network.idle
-            for index, operand in enumerate(op.operands):
-                operand.uses.remove((op, index))
+            for operand in op.operands:
+                self._lose_use(operand)
             for operand in op.operands:
                 definer = operand.op
                 if definer and definer.state != ERASED and _has_one_user_at_most(operand):
                     self._wake([definer])
                     if is_dead(definer):
                         definer.stepper = self.network.dead
+
+    def _lose_use(self, value: Value) -> None:
+        """A long list is pruned only once it is half stale. Until then its value has many uses either way."""
+        lost = self.lost_uses[value] = self.lost_uses.get(value, 0) + 1
+        if len(value.uses) <= max(2 * lost, _SHORT_USE_LIST):
+            prune_uses(value)
+            del self.lost_uses[value]
 
 
 def _shares_an_operand(op: Op) -> bool:

@@ -26,7 +26,7 @@ def propagate_graph(
     graph: Graph,
     rules: RuleBook,
     warn: Warn = ignore_warning,
-    schedule: Schedule = Schedule(),  # noqa: B008 (frozen)
+    schedule: Schedule = Schedule(),
     observers: Sequence[Observer] = (),
 ) -> list[Op]:
     """Extends the graph's shardings and erases its dead ops. Returns one op of each kind that lacks a rule."""
@@ -35,7 +35,7 @@ def propagate_graph(
     driver = Driver(network, observers)
     for observer in observers:
         observer.start(network)
-    annotated = [value for value in graph.values() if value.sharding and not network.is_stale(value)]
+    annotated = [value for value in network.annotated if not network.is_stale(value)]
     has_priorities = schedule.user_priorities and any(sharding.has_priorities for sharding in graph.source_shardings)
     later_rounds = park(annotated) if has_priorities else []
     for value in annotated:

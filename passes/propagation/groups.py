@@ -31,7 +31,7 @@ def _initialize(number: int, members: list[Value], edits: Edits, warn: Warn) -> 
         mesh = informative[0].mesh
         return [edits.interpose(ops.CONSTRAINT, value, Sharding.empty(mesh, value.type.rank)) for value in members]
     for home in homes if informative else ():
-        home.sharding = informative[0]
-        if home.op:
+        was_bare, home.sharding = home.sharding is None, informative[0]
+        if home.op and was_bare:
             fill_gaps(home.op.results)
     return members

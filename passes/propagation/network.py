@@ -18,6 +18,8 @@ from shardfold.passes.propagation.strategies import Direction
 FUNCTION_RESULT = Signature("function result", ())
 """Of the stand-in op that ties a returned value to its function's result."""
 
+_DECIDED_BY_SIGNATURE = ops.SAME_TYPE_UNARY | ops.SAME_TYPE_BINARY | ops.CONSTANTS | ops.EDGES
+
 
 class Network:
     def __init__(self, graph: Graph, rules: RuleBook, sweeps: Sequence[Sweep], groups: list[list[Value]]) -> None:
@@ -27,6 +29,8 @@ class Network:
         self.ops = graph.walk()
         self.body_op_count = len(self.ops)  # the stand-ins for function results follow
         self.unknown_ops: list[Op] = []  # the first of each signature
+        self.dead_ops: list[Op] = []  # those that are dead from the start
+        self.annotated: list[Value] = []  # the values that start with a sharding
 
         # Writing most values just wakes their definer and users. These need more, as the tables below say.
         self.special: set[Value] = set()
@@ -43,6 +47,7 @@ class Network:
         self._assign_steppers()
         callers = callers_by_function(graph)
         for function in graph.functions:
+            self.annotated += [value for value in (*function.body.arguments, *function.results) if value.sharding]
             for op in function.body.walk_landmarks():
                 if op.signature.name in ops.EDGES:
                     self._wire_edge(op, source_uses(op.operands[0], callers))
@@ -54,12 +59,17 @@ class Network:
     def _assign_steppers(self) -> None:
         by_signature: dict[Signature, Stepper] = {}
         by_operands: dict[tuple[object, ...], Stepper] = {}
+        annotated = self.annotated
+        key: tuple[object, ...]
         for position, op in enumerate(self.ops):
             op.position = position
             signature, operands, results = op.signature, op.operands, op.results
             stepper = by_signature.get(signature)
             if stepper is None:
-                key = (signature, *[operand.type for operand in operands])
+                if len(operands) == 1:
+                    key = (signature, operands[0].type)
+                else:
+                    key = (signature, *[operand.type for operand in operands])
                 stepper = by_operands.get(key)
                 if stepper is None:
                     stepper = self._stepper_for(op)
@@ -68,13 +78,26 @@ class Network:
                     elif signature.name not in CONTEXTUAL:
                         by_operands[key] = stepper
             op.stepper = stepper
-            op.slots = (*operands, *results)
-            if len(results) != 1:
-                self.special.update(results)
-            elif results[0].uses:
-                continue
-            if is_dead(op):
+            if len(results) == 1:
+                result = results[0]
+                if len(operands) == 1:
+                    op.slots = (operands[0], result)
+                elif len(operands) == 2:
+                    op.slots = (operands[0], operands[1], result)
+                else:
+                    op.slots = (*operands, result) if operands else results
+                if result.sharding is not None:
+                    annotated.append(result)
+                if result.uses:
+                    continue
+            else:
+                op.slots = (*operands, *results)
+                if results:
+                    self.special.update(results)
+                    annotated += [result for result in results if result.sharding]
+            if signature.is_removable and is_dead(op):
                 op.stepper = self.dead
+                self.dead_ops.append(op)
 
     def _stepper_for(self, op: Op) -> Stepper:
         signature = op.signature
@@ -86,7 +109,7 @@ class Network:
             direction = Direction(signature.get("allowed_direction"))
             return self._shared(Behaviour(identity_rule(op.results[0].type.shape), direction, is_elementwise=True))
         rule = self.rules.rule_of(op)
-        if rule is None or not rule.factors:
+        if rule is None or not rule.factors or (signature.is_scalar_broadcast and not signature.given_rule):
             if rule is None and self.rules.is_unknown(op):
                 self.unknown_ops.append(op)
             return self.idle
@@ -122,6 +145,8 @@ class Network:
     def _wire_regions(self, op: Op) -> None:
         for region in op.regions:
             for argument in region.arguments:
+                if argument.sharding:
+                    self.annotated.append(argument)
                 if argument.type.rank and (home := home_of(argument)) is not argument:
                     self.homes[argument] = home
                     self.special.add(argument)
@@ -130,7 +155,7 @@ class Network:
                         self.special.add(home)
                         argument.sharding = home.sharding
             if op.stepper is not self.idle:  # a change inside wakes the enclosing op as well
-                self.special.update(value for inner in region.walk() for value in inner.slots if value.type.rank)
+                self.special.update([value for inner in region.walk() for value in inner.slots if value.type.rank])
 
     def _wire_results(self, function: Function) -> None:
         terminator = function.body.ops[-1]
@@ -153,10 +178,7 @@ class Network:
 
 def _signature_decides_rule(signature: Signature) -> bool:
     """A shortcut for the commonest ops; the others are told apart by their operands' types too."""
-    name = signature.name
-    if name == ops.BROADCAST:
-        return not signature.ints("broadcast_dimensions")
-    return name in ops.SAME_TYPE_BINARY or name in ops.SAME_TYPE_UNARY or name in ops.CONSTANTS
+    return signature.is_scalar_broadcast or signature.name in _DECIDED_BY_SIGNATURE
 
 
 def _without_idle_detail(rule: Rule) -> Rule:

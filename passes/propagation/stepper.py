@@ -20,7 +20,7 @@ State = tuple[Sharding | None, ...]
 
 class Outcome(NamedTuple):
     writes: Sequence[tuple[int, Sharding]]  # slot and new sharding, operands first
-    is_at_rest: bool  # no sweep can change this state
+    is_at_rest: bool  # no sweep can change the state that the writes leave
 
 
 _AT_REST = Outcome((), True)
@@ -96,7 +96,17 @@ class Stepper:
         ]
         if self.view and writes and writes[-1][0] == len(state) - 1:
             writes[-1] = (len(state) - 1, self.view.store(writes[-1][1]))
-        return Outcome(writes, False)
+        return Outcome(writes, bool(writes) and self._settles(state, writes, sweep))
+
+    def _settles(self, state: State, writes: Sequence[tuple[int, Sharding]], sweep: int) -> bool:
+        """Foreseeing this saves nearly every op a visit."""
+        written = dict(writes)
+        after = tuple([written.get(slot, sharding) for slot, sharding in enumerate(state)])
+        # Operands that start alike may be one value, and then the last write would stand for them all.
+        count = self.behaviour.rule.operand_count
+        if len(set(zip(state[:count], after))) != len(set(state[:count])):
+            return False
+        return _slots_agree(self.step_for(after, sweep))
 
 
 def common_mesh(state: State) -> Mesh | None:

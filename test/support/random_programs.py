@@ -150,9 +150,10 @@ class _Generator:
         if kind == "group" and not self.manual_axes and not depth:
             number = self.groups.setdefault((shape, rng.randrange(2), len(self.callees)), len(self.groups))
             return f"sdy.sharding_group {name} group_id={number} : {tensor(shape)}", []
+        direction = rng.choice(["NONE", "FORWARD", "BACKWARD"])
         text = {
             "reshard": f"sdy.reshard {name} {self.sharding(shape, priorities=False)}",
-            "barrier": f"sdy.propagation_barrier {name} allowed_direction={rng.choice(['NONE', 'FORWARD', 'BACKWARD'])}",
+            "barrier": f"sdy.propagation_barrier {name} allowed_direction={direction}",
             "optimization": f"stablehlo.optimization_barrier {name}",
         }.get(kind, f"sdy.sharding_constraint {name} {self.sharding(shape, closed=rng.choice([True, None]))}")
         return f"{result[0]} = {text} : {tensor(shape)}", [result]
