@@ -1,0 +1,87 @@
+"""What the sections share: the corpus, fresh processes, and Markdown tables."""
+
+import json
+import lzma
+import os
+import platform
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+CORPUS = Path(__file__).parent / "corpus"
+_ROOT = Path(__file__).parent.parent
+_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Setup:
+    corpus: Path
+    scratch: Path  # removed after the run
+    repeats: int
+    only: str
+
+    def programs(self, folder: str) -> list[Path]:
+        """The modules in a folder of the corpus, as plain text, so that nobody is timed unpacking them."""
+        paths = sorted(path for path in (self.corpus / folder).glob("*.mlir*") if self.only in path.name)
+        return [self._unpacked(path) if path.suffix == ".xz" else path for path in paths]
+
+    def _unpacked(self, path: Path) -> Path:
+        plain = self.scratch / path.parent.name / path.stem
+        plain.parent.mkdir(exist_ok=True)
+        plain.write_bytes(lzma.decompress(path.read_bytes()))
+        return plain
+
+    def best(self, *rivals: Callable[[], Measurement]) -> list[Measurement]:
+        """The fastest run of each. They take turns, so that a busy spell of the machine hits all alike."""
+        rounds = [[rival() for rival in rivals] for _ in range(self.repeats)]
+        return [min(runs) for runs in zip(*rounds)]
+
+
+def script(name: str) -> str:
+    """The path of a command that is installed beside this Python."""
+    return str(Path(sysconfig.get_path("scripts")) / name)
+
+
+def time_command(*command: str | Path) -> Measurement:
+    """Wall time and peak resident memory of a whole process, whose output is discarded."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=_ROOT) as process:
+        assert process.stderr is not None
+        messages = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{messages.decode(errors='replace')}")
+    return Measurement(time.perf_counter() - start, usage.ru_maxrss * _MAXRSS_BYTES)
+
+
+def time_propagation(engine: str, program: Path) -> Measurement:
+    """Wall time of one call on a parsed module in a fresh process, and that process's peak memory."""
+    command = [sys.executable, "-m", "benchmarks.one_call", engine, str(program)]
+    seconds, maxrss = json.loads(subprocess.check_output(command, cwd=_ROOT))
+    return Measurement(seconds, maxrss * _MAXRSS_BYTES)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is text, the others figures. Rows appear as they are measured."""
+    print(f"\n| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}", flush=True)
+    for row in rows:
+        cells = [f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def machine() -> str:
+    return (
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, jaxlib {version('jaxlib')}"
+    )
