@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from shardfold import ShardfoldError, load
 from shardfold.dialect.io.writing import FORMATS, to_bytecode, to_portable_artifact, write_module
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "mlp.mlir"
+EXAMPLE = Path(__file__).parents[1] / "Inputs" / "mlp.mlir"
 TEXT = EXAMPLE.read_bytes()
 
 

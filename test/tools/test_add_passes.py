@@ -9,7 +9,7 @@ from shardfold.dialect.bindings import ir, passmanager
 from shardfold.passes.declaration import Pass, option
 from shardfold.passes.registry import PASSES
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "mlp.mlir"
+EXAMPLE = Path(__file__).parents[1] / "Inputs" / "mlp.mlir"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from shardfold.tools.opt.command_line import OPTIONS
 from shardfold.tools.opt.run import run
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = str(ROOT / "examples" / "mlp.mlir")
+EXAMPLE = str(ROOT / "test" / "Inputs" / "mlp.mlir")
 
 
 def opt(*arguments, launcher=(), **how):
