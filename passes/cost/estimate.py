@@ -63,8 +63,10 @@ class Estimate:
         return self.compute_seconds + self.communication_seconds
 
 
-def estimate(graph: Graph, rules: RuleBook, hardware: Hardware, *, assumed_trips: int = 1) -> Estimate:
-    walker = _Walker(rules, Estimate(hardware, main_mesh(graph)), assumed_trips)
+def estimate(
+    graph: Graph, rules: RuleBook, hardware: Hardware, *, assumed_trips: int = 1, mesh: Mesh | None = None
+) -> Estimate:
+    walker = _Walker(rules, Estimate(hardware, mesh or main_mesh(graph)), assumed_trips)
     if function := main_function(graph):
         walker.walk_main(function)
     return walker.total

@@ -19,12 +19,17 @@ from shardfold.passes.propagation.engine import propagate_graph
 
 
 def import_inlined(graph: Graph) -> None:
+    inline_calls(graph)
+    import_graph(graph)
+
+
+def inline_calls(graph: Graph) -> None:
     drop_unused_functions(graph)
     check_expanded_size(graph)
     with Edits() as edits:
         for function in graph.entry_functions():
             _inline_calls(function.body, edits)
-    import_graph(graph)
+    drop_unused_functions(graph)
 
 
 def propagate_as_xla(graph: Graph, rules: RuleBook) -> None:
@@ -60,7 +65,7 @@ def _expand(call: Call, edits: Edits) -> list[Op]:
         expanded.append(edits.unary(ops.CONSTRAINT, value, sharding, call.block))
         return expanded[-1].results[0]
 
-    copies = {argument: annotated(operand, argument) for argument, operand in zip(body.arguments, call.operands)}
+    copies: dict[Value, Value] = {arg: annotated(operand, arg) for arg, operand in zip(body.arguments, call.operands)}
     expanded += [copy_op(op, copies, call.block) for op in body.ops[:-1]]
     for result, returned, declared in zip(call.results, body.returned, call.callee.results):
         replace_uses(result, annotated(copies[returned], result, declared))
@@ -113,7 +118,7 @@ def _ordered_as_in_hlo(graph: Graph) -> Iterator[None]:
             operand.uses.append((op, index))
     yield
     for block, text in texts.items():
-        places = {op: place for place, op in enumerate(text)}
+        places: dict[Op | None, int] = {op: place for place, op in enumerate(text)}
         for op in block.ops:  # a group may have gained constraints
             if op not in places:
                 places[op] = places.get(op.operands[0].op, -1)

@@ -1,0 +1,1 @@
+"""Chooses shardings by cost: `optimize`, which keeps inputs and outputs, and `plan`, which chooses them too."""

@@ -1,0 +1,194 @@
+"""The choices that a plan has to make, and the data that flows between them. No mesh comes into it yet."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from shardfold.dialect import ops
+from shardfold.dialect.factors import identity_rule
+from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.signature import Signature
+from shardfold.dialect.value_type import ValueType
+from shardfold.passes.cost.execution import Site, tensor_of
+from shardfold.passes.cost.pricing import site_of
+from shardfold.passes.cost.program import donated_results
+from shardfold.passes.cost.trips import trip_count
+from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
+from shardfold.passes.graph.op_rules import CONTEXTUAL, RuleBook
+from shardfold.passes.planning.demands import Demands
+
+_HOLDER = Signature("holder", ())
+
+
+class Choice:
+    """How to split one op; or, without an op, the layout in which an argument, a loop or the like holds a value."""
+
+    __slots__ = ("demand", "fold", "inputs", "is_boundary", "op", "outputs", "site", "times", "variable")
+
+    def __init__(self, site: Site, op: Op | None, times: int, demand: Sharding | None = None) -> None:
+        self.site, self.op, self.times, self.demand = site, op, times, demand
+        self.is_boundary = False  # an input or output of the program, where frameworks cannot spell sub-axes
+        self.inputs: list[Link] = []
+        self.outputs: list[Flow] = []
+        self.fold = self  # the first of the choices that repeat this one, a layer apart
+        self.variable = 0  # of the solver
+
+    @property
+    def is_one_layout(self) -> bool:
+        """Whether all its tensors lie alike."""
+        return self.op is None or self.site.signature.is_elementwise
+
+
+class Flow:
+    """A value, from the choice that makes it to those that use it."""
+
+    __slots__ = ("hub", "links", "slot", "source", "times", "value")
+
+    def __init__(self, value: Value, source: Choice, slot: int, times: int) -> None:
+        self.value, self.source, self.slot, self.times = value, source, slot, times
+        self.links: list[Link] = []
+        self.hub: Choice | None = None  # a layout that several users reach once, and go on from
+
+
+class Link:
+    """One use of a value."""
+
+    __slots__ = ("flow", "index", "slot", "target", "times", "user")
+
+    def __init__(self, flow: Flow, target: Choice, slot: int, user: Op, index: int, times: int) -> None:
+        self.flow, self.target, self.slot, self.user, self.index, self.times = flow, target, slot, user, index, times
+
+
+class Choices:
+    """Scalars and constant expressions get no choice: each user has a copy of its own, which follows it."""
+
+    def __init__(self, main: Function, rules: RuleBook, demands: Demands, assumed_trips: int) -> None:
+        self.rules, self.demands, self.assumed_trips = rules, demands, assumed_trips
+        self.all: list[Choice] = []
+        self.flows: dict[Value, Flow] = {}
+        self.links: list[Link] = []  # in text order
+        self.constant_uses: list[tuple[Value, Choice, int]] = []
+        self.results: list[tuple[Value, Choice]] = []  # the function results, and what decides their layouts
+        self._sites: dict[object, Site] = {}
+        self._constants: set[Value] = set()
+        self._visit_main(main)
+
+    def holder(self, type: ValueType, times: int, demand: Sharding | None = None) -> Choice:
+        site = self._sites.get(type) or Site(_HOLDER, identity_rule(type.shape, 0), (tensor_of(type),))
+        return Choice(self._sites.setdefault(type, site), None, times, demand)
+
+    def site(self, op: Op) -> Site:
+        key = op if op.signature.name in CONTEXTUAL else (op.signature, *[value.type for value in op.operands])
+        return self._sites.get(key) or self._sites.setdefault(key, site_of(op, self.rules))
+
+    def _hold(self, values: Sequence[Value], times: int) -> list[Choice | None]:
+        holders = [self._add_holder(value, times) if _is_splittable(value) else None for value in values]
+        self._emit(values, holders, times)
+        return holders
+
+    def _add_holder(self, value: Value, times: int, demand: Sharding | None = None) -> Choice:
+        self.all.append(self.holder(value.type, times, demand or self.demands.get(value)))
+        return self.all[-1]
+
+    def _emit(self, values: Sequence[Value], holders: Sequence[Choice | None], times: int) -> None:
+        for value, holder in zip(values, holders):
+            if holder:
+                holder.outputs.append(self.flows.setdefault(value, Flow(value, holder, 0, times)))
+
+    def _feed(self, user: Op, holders: Sequence[Choice | None], times: int) -> None:
+        for index, holder in enumerate(holders):
+            if holder:
+                self._link(user, index, holder, 0, times)
+
+    def _link(self, user: Op, index: int, target: Choice, slot: int, times: int) -> None:
+        value = user.operands[index]
+        if flow := self.flows.get(value):
+            link = Link(flow, target, slot, user, index, times)
+            flow.links.append(link)
+            target.inputs.append(link)
+            self.links.append(link)
+        elif value in self._constants:
+            self.constant_uses.append((value, target, slot))
+
+    def _visit_main(self, main: Function) -> None:
+        arguments = self._hold(main.body.arguments, 1)
+        self._visit(main.body, 1)
+        outputs: list[Choice | None] = []
+        state = updated_state(main)
+        for index, result in enumerate(main.results):
+            holder, demand = (arguments[state[index]] if index in state else None), self.demands.get(result)
+            # State comes back as it went in; otherwise the plan would hide a reshard between steps.
+            if holder and (demand is None or holder.demand in (None, demand)):
+                holder.demand = holder.demand or demand
+            else:
+                holder = self._add_holder(result, 1) if _is_splittable(result) else None
+            outputs.append(holder)
+        self._finish(main, outputs, 1)
+        for holder in filter(None, [*arguments, *outputs]):
+            holder.is_boundary = True
+
+    def _finish(self, function: Function, holders: Sequence[Choice | None], times: int) -> None:
+        self._feed(function.body.ops[-1], holders, times)
+        self.results += [(result, holder) for result, holder in zip(function.results, holders) if holder]
+
+    def _visit(self, block: Block, times: int) -> None:
+        constants, flows = self._constants, self.flows
+        for op in block.ops[:-1]:
+            signature = op.signature
+            if signature.name in ops.EDGE_OWNERS or (isinstance(op, Call) and op.callee.has_body):
+                self._visit_regions(op, times)
+                continue
+            tensors = [index for index, value in enumerate(op.operands) if value.type.rank]
+            results = [value for value in op.results if value.type.rank]
+            if not (tensors or results) or any(r.sharding and r.sharding.mesh.is_single_device for r in op.results):
+                continue
+            if signature.name == ops.RESHARD:
+                self._feed(op, self._hold(op.results, times), times)
+            elif signature.may_be_constant and all(op.operands[index] in constants for index in tensors):
+                constants.update(results)
+            else:
+                choice = Choice(self.site(op), op, times)
+                self.all.append(choice)
+                for index in tensors:
+                    self._link(op, index, choice, index, times)
+                for value in results:
+                    flows[value] = flow = Flow(value, choice, len(op.operands) + value.index, times)
+                    choice.outputs.append(flow)
+
+    def _visit_regions(self, op: Op, times: int) -> None:
+        if isinstance(op, ManualComputation):
+            inputs = zip(op.operands, op.global_in_shardings())
+            self._feed(op, [self._add_holder(v, times, s) if _is_splittable(v) else None for v, s in inputs], times)
+            self._hold(op.results, times)
+            return
+        blocks = [op.callee.body] if isinstance(op, Call) else op.regions
+        results = self._hold(op.results, times)
+        if op.name in (ops.WHILE, ops.OPTIMIZATION_BARRIER):
+            self._feed(op, results, times)
+        elif op.name not in ops.BRANCHES:
+            self._feed(op, self._hold(blocks[0].arguments, times), times)
+        if op.name == ops.WHILE:
+            trips = trip_count(op)
+            times *= self.assumed_trips if trips is None else trips
+        for block in blocks:
+            if op.name == ops.WHILE:
+                self._emit(block.arguments, results, times)
+            self._visit(block, times)
+            if isinstance(op, Call):
+                self._finish(op.callee, results, times)
+            elif op.name != ops.WHILE or block is blocks[1]:
+                self._feed(block.ops[-1], results, times)
+
+
+def _is_splittable(value: Value) -> bool:
+    is_elsewhere = value.sharding and value.sharding.mesh.is_single_device
+    return value.type.rank > 0 and value.type.is_static and not is_elsewhere
+
+
+def updated_state(main: Function) -> dict[int, int]:
+    """For each result that is the next value of an argument, that argument: by donation, or else by type and order."""
+    if donated := donated_results(main):
+        return donated
+    candidates: dict[ValueType, deque[int]] = defaultdict(deque)
+    for argument in main.body.arguments:
+        candidates[argument.type].append(argument.index)
+    return {result.index: candidates[result.type].popleft() for result in main.results if candidates[result.type]}

@@ -1,0 +1,117 @@
+"""Finds repeated layers without names, so that each is searched once (as in TAPAS, arXiv:2302.00247).
+
+It grows a *shift*: the map from a choice to the same choice one layer later. Saved activations carry
+the shift into the backward pass, and gradients carry it into the optimizer. Folding only ties choices
+that have the same options, so a poor fold can make a plan slower but never wrong.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardfold.passes.cost.execution import CONTRACTIONS
+from shardfold.passes.planning.choices import Choice
+
+_LONGEST_STRIDE = 4  # a layer may hold this many ops like the seed
+_FEWEST_PAIRS = 40
+_SMALLEST_TWICE_REPEATED = 100  # smaller lookalikes, such as two projections, are not layers
+
+
+class Repetition(NamedTuple):
+    chains: list[list[Choice]]  # each is one choice, layer after layer
+
+    @property
+    def repeats(self) -> int:
+        lengths = sorted(map(len, self.chains))
+        return lengths[len(lengths) // 2]
+
+
+def fold(choices: list[Choice]) -> list[Repetition]:
+    """Sets each choice's `fold`."""
+    folder = _Folder(choices)
+    alike: dict[int, list[Choice]] = defaultdict(list)
+    for choice in choices:
+        if choice.site.signature.name in CONTRACTIONS:
+            alike[folder.labels[choice]].append(choice)
+    found = []
+    # The rarest matrix product that repeats at all is the likeliest to occur once per layer.
+    for seeds in sorted(alike.values(), key=len):
+        while repetition := folder.best_from([seed for seed in seeds if seed in folder.labels]):
+            found.append(repetition)
+            for chain in repetition.chains:
+                for choice in chain:
+                    choice.fold = chain[0]
+                    del folder.labels[choice]
+    return found
+
+
+class _Folder:
+    def __init__(self, choices: list[Choice]) -> None:
+        numbers: dict[object, int] = {}
+        by_site: dict[int, int] = {}
+        self.labels: dict[Choice, int] = {}  # of the choices not yet folded
+        for choice in choices:
+            site = choice.site
+            if id(site) not in by_site:
+                by_site[id(site)] = numbers.setdefault((site.signature.label, site.rule, site.tensors), len(numbers))
+            key = (by_site[id(site)], choice.demand, choice.is_boundary)
+            self.labels[choice] = numbers.setdefault(key, len(numbers))
+
+    def best_from(self, seeds: list[Choice]) -> Repetition | None:
+        best: dict[Choice, Choice] = {}
+        for stride in range(1, min(_LONGEST_STRIDE, len(seeds) - 1) + 1):
+            first = (len(seeds) - 1 - stride) // 2
+            best = max(best, self._grow(seeds[first], seeds[first + stride]), key=len)
+            if sum(seed in best for seed in seeds) >= len(seeds) - stride:
+                break
+        if len(best) < _FEWEST_PAIRS:
+            return None
+        repetition = Repetition(_chains(best))
+        if not repetition.chains or (repetition.repeats < 3 and len(repetition.chains) < _SMALLEST_TWICE_REPEATED):
+            return None
+        # Layers of one matrix product (three with its gradients) are best split by columns and rows in turn.
+        if sum(chain[0].site.signature.name in CONTRACTIONS for chain in repetition.chains) <= 3:
+            return Repetition([half for chain in repetition.chains for half in (chain[::2], chain[1::2])])
+        return repetition
+
+    def _grow(self, first: Choice, second: Choice) -> dict[Choice, Choice]:
+        shift, reached, labels = {first: second}, {second}, self.labels
+        queue = deque([(first, second)])
+        while queue:
+            for pair in self._neighbours(*queue.popleft()):
+                one, other = pair
+                if (
+                    one is not other
+                    and one not in shift
+                    and other not in reached
+                    and labels.get(one, -1) == labels.get(other)
+                ):
+                    shift[one] = other
+                    reached.add(other)
+                    queue.append(pair)
+        return shift
+
+    def _neighbours(self, one: Choice, other: Choice) -> Iterator[tuple[Choice, Choice]]:
+        for left, right in zip(one.inputs, other.inputs):
+            if left.slot == right.slot:
+                yield left.flow.source, right.flow.source
+        for ours, theirs in zip(one.outputs, other.outputs):
+            if len(ours.links) == 1 == len(theirs.links):
+                yield ours.links[0].target, theirs.links[0].target
+                continue
+            users: dict[object, tuple[list[Choice], list[Choice]]] = defaultdict(lambda: ([], []))
+            for side, flow in enumerate((ours, theirs)):
+                for link in flow.links:
+                    users[self.labels.get(link.target), link.slot][side].append(link.target)
+            for lefts, rights in users.values():
+                if len(lefts) == len(rights):
+                    yield from zip(lefts, rights)
+
+
+def _chains(shift: dict[Choice, Choice]) -> list[list[Choice]]:
+    reached = set(shift.values())
+    chains = [[choice] for choice in shift if choice not in reached]
+    for chain in chains:
+        while chain[-1] in shift:
+            chain.append(shift[chain[-1]])
+    return chains

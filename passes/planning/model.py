@@ -1,0 +1,185 @@
+"""Prices every option of every variable, for one mesh and one choice of its parts."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfold.dialect import ops
+from shardfold.dialect.axes import joined, total_size
+from shardfold.dialect.factors import Kind
+from shardfold.dialect.sharding import Layout, Sharding
+from shardfold.passes.cost.execution import CONVOLUTION, Assignment, Execution, Site, execute
+from shardfold.passes.cost.hardware import Hardware
+from shardfold.passes.cost.partitioner import finish, must_be_whole
+from shardfold.passes.cost.pricing import compute_seconds
+from shardfold.passes.planning.choices import Choice
+from shardfold.passes.planning.demands import satisfies
+from shardfold.passes.planning.parts import Parts, placements
+from shardfold.passes.planning.routes import Router
+from shardfold.passes.planning.variables import Port, Variables
+from shardfold.passes.solver.problem import Costs, Indices, Problem
+
+# Among plans of equal time, prefer the one that holds less: a byte costs this share of sending it.
+_THRIFT = 2e-4
+
+
+class _Finishes(NamedTuple):
+    """The ways to sum a result's partial values: a row per way, a column per strategy."""
+
+    layouts: list[list[Layout]]
+    numbers: Indices  # of those layouts, for the router
+    seconds: Costs
+
+
+class _Priced:
+    """A site under each of a list of strategies."""
+
+    def __init__(self, site: Site, strategies: list[Assignment], model: "Model") -> None:
+        self.site, self.model = site, model
+        self.executions = [execute(site, strategy) for strategy in strategies]
+        self.numbers = functools.cache(self._numbers)
+        self.local_bytes = functools.cache(self._local_bytes)
+        self.finishes = functools.cache(self._finishes)
+        self.seconds = np.array([self._seconds(execution) for execution in self.executions])
+
+    def _seconds(self, execution: Execution) -> float:
+        hardware, mesh = self.model.hardware, self.model.parts.mesh
+        seconds = _THRIFT * execution.touched_bytes / hardware.link_bandwidth
+        if self.site.rule.operand_count:
+            seconds += compute_seconds(self.site, execution, hardware)
+        return seconds + sum(hardware.seconds(halo, mesh) for halo in execution.halos)
+
+    def _numbers(self, slot: int) -> Indices:
+        tensor = self.site.tensors[slot]
+        return np.array([self.model.router.number(tensor, execution.layouts[slot]) for execution in self.executions])
+
+    def _local_bytes(self, slot: int) -> Costs:
+        return np.array([self.site.tensors[slot].local_bytes(execution.layouts[slot]) for execution in self.executions])
+
+    def _finishes(self, slot: int) -> _Finishes:
+        """An all-reduce, or a reduce-scatter into one of the dimensions."""
+        tensor, model = self.site.tensors[slot], self.model
+        is_partial = any(execution.partial for execution in self.executions)
+        ways = 1 + len(tensor.shape) * is_partial
+        layouts = [[execution.layouts[slot] for execution in self.executions] for _ in range(ways)]
+        numbers = np.tile(self.numbers(slot), (ways, 1))
+        seconds = np.full(numbers.shape, np.inf)
+        seconds[0] = 0
+        for label, execution in enumerate(self.executions):
+            summed, natural = functools.reduce(joined, execution.partial, ()), execution.layouts[slot]
+            for way in range(ways) if summed else ():
+                layout, dim = natural, way - 1
+                if way:
+                    layout = (*natural[:dim], joined(natural[dim], summed), *natural[way:])
+                    if tensor.shape[dim] % total_size(layout[dim]):
+                        continue
+                    layouts[way][label], numbers[way, label] = layout, model.router.number(tensor, layout)
+                collectives = finish(self.site, slot, execution, layout, model.parts.mesh).collectives
+                seconds[way, label] = sum(model.hardware.seconds(each, model.parts.mesh) for each in collectives)
+        return _Finishes(layouts, numbers, seconds)
+
+
+class Model:
+    def __init__(self, variables: Variables, parts: Parts, hardware: Hardware) -> None:
+        self.variables, self.parts, self.hardware = variables, parts, hardware
+        demanded = {(choice.site.tensors[0].shape, choice.demand) for choice in variables.choices.all if choice.demand}
+        # Only sizes that the user has split unevenly may be split so.
+        self.uneven = {
+            (size, total_size(axes))
+            for shape, demand in demanded
+            for size, axes in zip(shape, demand.layout)
+            if size % total_size(axes)
+        }
+        self.router = Router(parts, hardware, frozenset(size for size, _ in self.uneven))
+        self._strategy_lists: dict[object, list[Assignment]] = {}
+        self._priced: dict[object, _Priced] = {}
+        self._tables: dict[object, Costs] = {}
+        self.strategies = [self._strategies_of(members) for members in variables.members]
+        self.problem = Problem([np.zeros(len(strategies)) for strategies in self.strategies])
+        for (variable, site), times in variables.work.items():
+            self.problem.unary[variable] += times * self.priced(Port(variable, site, 0)).seconds
+        for port, times in variables.unused_results.items():
+            self.problem.unary[port.variable] += times * self.priced(port).finishes(port.slot).seconds[0]
+        for (source, target), times in variables.traffic.items():
+            self.problem.add_pair(source.variable, target.variable, times * self._table(source, target))
+
+    def priced(self, port: Port) -> _Priced:
+        site, strategies = self.variables.sites[port.site], self.strategies[port.variable]
+        # Elementwise ops differ only in their tensors' sizes.
+        key = (site.tensors if site.signature.is_elementwise else port.site, site.rule.operand_count, id(strategies))
+        return self._priced.get(key) or self._priced.setdefault(key, _Priced(site, strategies, self))
+
+    def layout(self, port: Port, labels: list[int]) -> Layout:
+        return self.priced(port).executions[labels[port.variable]].layouts[port.slot]
+
+    def produced_layout(self, source: Port, target: Port | None, labels: list[int]) -> Layout:
+        """The layout in which a result is best had once summed, given where it goes next."""
+        priced, label = self.priced(source), labels[source.variable]
+        finishes, way = priced.finishes(source.slot), 0
+        if target and len(finishes.layouts) > 1:
+            goal = self.priced(target).numbers(target.slot)[[labels[target.variable]]]
+            onward = self.router.seconds(priced.site.tensors[source.slot], finishes.numbers[:, label], goal)
+            way = int(np.argmin(finishes.seconds[:, label] + onward[:, 0]))
+        return finishes.layouts[way][label]
+
+    def _table(self, source: Port, target: Port) -> Costs:
+        producer, goals = self.priced(source), self.priced(target).numbers(target.slot)
+        key = (producer, source.slot, goals.tobytes())
+        if key not in self._tables:
+            tensor, finishes = producer.site.tensors[source.slot], producer.finishes(source.slot)
+            ways = zip(finishes.seconds, finishes.numbers)
+            self._tables[key] = functools.reduce(
+                np.minimum, (seconds[:, None] + self.router.seconds(tensor, starts, goals) for seconds, starts in ways)
+            )
+        return self._tables[key]
+
+    def _strategies_of(self, members: list[Choice]) -> list[Assignment]:
+        site, demand = members[0].site, members[0].demand
+        if demand and demand.is_closed:
+            return self._strategy_lists.setdefault(demand, [demand.layout])
+        is_boundary = any(choice.is_boundary for choice in members)
+        sizes = tuple(_splittable_size(site, factor) for factor in range(len(site.rule.factors)))
+        compound = tuple(members for mapping in site.rule.mappings for members in mapping if len(members) > 1)
+        may_pad = not (compound or is_boundary or site.signature.name == ops.RESHAPE)
+        key = (sizes, compound and site.rule, demand, is_boundary, may_pad)
+        if key not in self._strategy_lists:
+            found = self._assignments(sizes, self.uneven if may_pad else set())
+            if compound:
+                found = [assignment for assignment in found if site.is_expressible(assignment)]
+            if is_boundary:
+                found = [layout for layout in found if all(axis.is_whole for axes in layout for axis in axes)]
+            if demand:
+                found = list(dict.fromkeys([demand.layout, *(each for each in found if satisfies(each, demand))]))
+            self._strategy_lists[key] = found
+        return self._strategy_lists[key]
+
+    def _assignments(self, sizes: tuple[int, ...], uneven: set[tuple[int, int]]) -> list[Assignment]:
+        part_sizes, axes_of = self.parts.sizes, functools.cache(self.parts.axes)
+        factors = [factor for factor, size in enumerate(sizes) if size > 1]
+        found = []
+        # With few parts, every order within a factor is affordable.
+        for placement in placements(len(part_sizes), len(factors), all_orders=len(part_sizes) <= 2):
+            on_factor = dict(zip(factors, placement))
+            counts = [
+                (sizes[factor], math.prod(part_sizes[part] for part in held)) for factor, held in on_factor.items()
+            ]
+            if all(size % count == 0 or (size, count) in uneven for size, count in counts):
+                found.append(tuple(axes_of(on_factor.get(factor, ())) for factor in range(len(sizes))))
+        return found
+
+
+def _splittable_size(site: Site, factor: int) -> int:
+    """The size that the number of a factor's shards must divide. Slices and pads have it at two sizes."""
+    size, kind, _ = site.rule.factors[factor]
+    if must_be_whole(site, factor) or (kind == Kind.PERMUTATION and site.signature.name == ops.RESHAPE):
+        return 1
+    for tensor, mapping in zip(site.tensors, site.rule.mappings):
+        for dim_size, members in zip(tensor.shape, mapping):
+            if factor in members:
+                size = math.gcd(size, dim_size)
+    is_lone_window = (
+        site.signature.name == CONVOLUTION and kind == Kind.PERMUTATION and factor not in site.factors_of(0)
+    )
+    return 1 if is_lone_window else size

@@ -1,0 +1,79 @@
+"""What a rewrite did, as plain data that outlives the graph."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardfold.dialect.diagnostics import Place
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.cost.estimate import Estimate
+
+
+class Figures(NamedTuple):
+    """Per device and step. The times are modelled."""
+
+    step_seconds: float
+    communication_seconds: float
+    sent_bytes: int
+    flops: int
+    peak_memory_bytes: int
+
+    @classmethod
+    def of(cls, total: Estimate) -> "Figures":
+        sent, flops = round(total.sent_bytes), round(total.flops)
+        return cls(total.step_seconds, total.communication_seconds, sent, flops, total.memory.peak_bytes)
+
+
+class FoldedBlock(NamedTuple):
+    repeats: int
+    op_count: int  # in one repeat, with its backward pass and optimizer; scalars and constants aside
+    product_count: int  # of those, matrix products and convolutions
+    place: Place | None  # of the first product
+
+
+class ArgumentGroup(NamedTuple):
+    """Arguments of main that play the same part in each repeat of a block."""
+
+    names: tuple[str, ...]
+    type: str
+    sharding: Sharding
+    block: int | None  # an index into `Outcome.folded`
+    local_bytes: float  # of them all, on one device
+
+
+class Constraint(NamedTuple):
+    """One `with_sharding_constraint` to add."""
+
+    place: Place | None
+    op: str
+    operand: int | None  # None for the op's result
+    value: str  # as MLIR prints it, in the first repeat
+    type: str
+    shardings: tuple[Sharding, ...]  # to be applied in turn
+    repeats: int
+    is_gradient: bool  # the op belongs to the backward pass of that line
+
+
+class Advice(NamedTuple):
+    constraints: tuple[Constraint, ...]
+    saving_share: float  # of the plan's modelled saving, brought by these alone
+
+
+@dataclass(frozen=True)
+class Outcome:
+    hardware: str
+    mesh: Mesh
+    memory_limit: float
+    before: Figures
+    after: Figures
+    is_planned: bool  # if not, the module is as `propagate` leaves it, and a notice says why
+    gap: float  # how far the solver's cost may be above the least, as a share of it
+    variable_count: int
+    folded: tuple[FoldedBlock, ...]
+    arguments: tuple[ArgumentGroup, ...]
+    advice: Advice | None
+    notices: tuple[str, ...]
+
+    @property
+    def speedup(self) -> float:
+        return self.before.step_seconds / self.after.step_seconds if self.after.step_seconds else 1.0

@@ -1,0 +1,115 @@
+"""From a graph as read to a graph that holds the best plan found."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from shardfold.dialect import ops
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.cost.estimate import estimate
+from shardfold.passes.cost.hardware import Hardware
+from shardfold.passes.cost.program import main_function, main_mesh
+from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
+from shardfold.passes.graph.nodes import Function, Graph, Value
+from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.importing.pipeline import import_graph
+from shardfold.passes.planning.choices import Choices
+from shardfold.passes.planning.demands import (
+    annotated_arguments,
+    collect_demands,
+    is_manual,
+    keep_only_demanded_reshards,
+    move_demands_onto_reshards,
+)
+from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
+from shardfold.passes.planning.search import Progress, Search, Trial
+from shardfold.passes.planning.variables import Variables
+
+
+class Unplannable(Exception):  # noqa: N818
+    """The module is valid, but outside what the solver can handle. The message says how."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    hardware: Hardware
+    rules: RuleBook
+    assumed_trips: int = 1
+    progress: Progress = lambda message: None
+
+
+class Planner:
+    def __init__(self, graph: Graph, setting: Setting) -> None:
+        """Imports and propagates the graph as XLA would, and notes what that costs and what the user demands."""
+        self.graph, self.setting = graph, setting
+        setting.progress("propagating")
+        inline_calls(graph)
+        self.inlined_ops = graph.walk()
+        arguments = annotated_arguments(graph)
+        import_graph(graph)
+        self.demands = collect_demands(graph, arguments)
+        grouped = [op.operands[0] for op in graph.landmarks(ops.GROUP)]
+        propagate_as_xla(graph, setting.rules)
+        self.baseline = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
+        self.mesh = main_mesh(graph)
+        # Groups and manual computations stay as propagation leaves them.
+        manual = [result for op in graph.landmarks(ops.MANUAL_COMPUTATION) for result in op.results]
+        self.pin((value, value.sharding) for value in [*map(_without_edge, grouped), *manual])
+
+    @property
+    def main(self) -> Function:
+        if function := main_function(self.graph):
+            return function
+        raise Unplannable("the module has no function to plan")
+
+    def pin(self, pairs: Iterable[tuple[Value, Sharding | None]]) -> None:
+        for value, sharding in pairs:
+            if value.type.rank:
+                self.demands[value] = (
+                    sharding.closed() if sharding else Sharding.empty(self.mesh, value.type.rank, closed=True)
+                )
+
+    def search(self, meshes: Callable[[Search], Iterable[list[Mesh]]], limit: float) -> Trial:
+        """Tries each list of meshes in turn, then sub-axes of the best. The graph ends up holding the best plan."""
+        graph, setting = self.graph, self.setting
+        self._check_plannable()
+        keep_only_demanded_reshards(graph, self.demands)
+        move_demands_onto_reshards(graph, self.demands)
+        setting.progress("folding repeated layers")
+        self.variables = Variables(Choices(self.main, setting.rules, self.demands, setting.assumed_trips))
+        search = Search(graph, self.variables, setting.hardware, limit, setting.progress)
+        for candidates in meshes(search):
+            search.explore(map(self._parts, candidates))
+        while (best := search.best) and (splits := self._promising_splits(best, search)):
+            search.explore(splits)
+            if search.best is best:
+                break
+        return search.write_best()
+
+    def _parts(self, mesh: Mesh) -> Parts:
+        demands = {choice.demand for choice in self.variables.choices.all if choice.demand}
+        if parts := parts_for(mesh, sorted({demand.layout for demand in demands})):
+            return parts
+        raise Unplannable(f"the annotations use more than {MAX_PARTS} independent axes or sub-axes of the mesh")
+
+    def _promising_splits(self, best: Trial, search: Search) -> list[Parts]:
+        """A part more makes the search several times slower, so large programs get fewer tries."""
+        total, parts = best.estimate, best.model.parts
+        is_small = len(self.variables.members) < 100
+        if len(parts.parts) >= 3 or (search.fits(best) and total.communication_seconds < 0.03 * total.step_seconds):
+            return []
+        return list(itertools.islice(parts.splits(), 4 if is_small or len(parts.parts) == 1 else 1))
+
+    def _check_plannable(self) -> None:
+        for sharding in self.graph.source_shardings:
+            if sharding.mesh.axes and sharding.mesh.contents != self.mesh.contents:
+                raise Unplannable(f"the module uses several meshes ({self.mesh}; {sharding.mesh})")
+            if sharding.unreduced:
+                raise Unplannable("the module has unreduced axes")
+        if any(op.name in ops.SDY_COLLECTIVES and not is_manual(op) for op in self.inlined_ops):
+            raise Unplannable("the module already has explicit sdy collectives")
+
+
+def _without_edge(value: Value) -> Value:
+    return value.op.operands[0] if value.op and value.op.name in ops.EDGES else value

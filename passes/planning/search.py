@@ -1,0 +1,153 @@
+"""Searches for the quickest plan that fits in memory."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardfold.passes.cost.estimate import Estimate, estimate
+from shardfold.passes.cost.hardware import Hardware
+from shardfold.passes.graph.nodes import Graph
+from shardfold.passes.planning.assignment import assign
+from shardfold.passes.planning.demands import keep_only_demanded_reshards
+from shardfold.passes.planning.model import Model
+from shardfold.passes.planning.parts import Parts
+from shardfold.passes.planning.variables import Variables
+from shardfold.passes.solver.problem import Capacity, Costs, Problem, Solution
+from shardfold.passes.solver.solve import blend, solve
+
+Progress = Callable[[str], None]
+
+_WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
+_MOST_PRICES = 7
+_MOST_BLENDS = 4
+
+
+@dataclass
+class Trial:
+    """A plan, as the whole cost model sees it once written into the graph."""
+
+    model: Model
+    labels: list[int]
+    cost: float  # the solver's
+    bound: float  # on the solver's cost, with no memory limit
+    estimate: Estimate
+    usage: dict[int, Costs]  # the bytes live at this plan's peak, were each variable to take each label
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.estimate.memory.peak_bytes
+
+    def capacity(self, limit: float) -> Capacity:
+        explained = sum(used[self.labels[variable]] for variable, used in self.usage.items())
+        return Capacity(self.usage, limit - (self.peak_bytes - explained))
+
+
+class Search:
+    def __init__(
+        self, graph: Graph, variables: Variables, hardware: Hardware, limit: float, progress: Progress
+    ) -> None:
+        self.graph, self.variables, self.hardware, self.limit, self.progress = (
+            graph,
+            variables,
+            hardware,
+            limit,
+            progress,
+        )
+        self.best: Trial | None = None
+        self._written: Trial | None = None
+
+    def fits(self, trial: Trial) -> bool:
+        return trial.peak_bytes <= self.limit
+
+    def explore(self, candidates: Iterable[Parts]) -> None:
+        """Solves for each way to divide the mesh, and keeps the best plan so far."""
+        solved: list[tuple[Solution, Model]] = []
+        for parts in candidates:
+            self.progress(f"solving for {' x '.join(map(str, parts.sizes))} devices")
+            model = Model(self.variables, parts, self.hardware)
+            solved.append((_solve(model.problem, self._cutoff()), model))
+        for solution, model in sorted(solved, key=lambda pair: pair[0].cost):
+            if solution.cost < self._cutoff():
+                trial = self._try(model, solution.labels, solution.bound)
+                if not self.fits(trial):
+                    self._squeeze(trial)
+
+    def write_best(self) -> Trial:
+        assert self.best is not None
+        if self._written is not self.best:
+            self.best = self._evaluate(self.best.model, self.best.labels, self.best.bound)
+        return self.best
+
+    def _cutoff(self) -> float:
+        return self.best.cost * _WORTHWHILE if self.best and self.fits(self.best) else math.inf
+
+    def _squeeze(self, roomy: Trial) -> None:
+        """Puts a price on memory, then mixes the plans found on either side of the limit."""
+        model, trials = roomy.model, [roomy]
+        low, high = 0.0, math.inf
+        price = 0.1 * roomy.cost / roomy.peak_bytes
+        for _ in range(_MOST_PRICES):
+            self.progress("trading time for memory")
+            # Memory is charged wherever some plan had its peak.
+            usage: dict[int, Costs] = {}
+            for trial in trials:
+                usage |= {v: np.maximum(used, usage.get(v, 0)) for v, used in trial.usage.items()}
+            unary = [costs + price * usage.get(variable, 0) for variable, costs in enumerate(model.problem.unary)]
+            labels = _solve(Problem(unary, model.problem.pairs), math.inf).labels
+            known = next((trial for trial in trials if trial.labels == labels), None)
+            trials.append(known or self._try(model, labels, roomy.bound))
+            if self.fits(trials[-1]):
+                high = price
+            elif trials[-1].cost >= self._cutoff():
+                break
+            else:
+                low = price
+            if high < 3 * low or (high < math.inf and trials[-1].cost * _WORTHWHILE <= roomy.cost):
+                break
+            price = price * 6 if high == math.inf else math.sqrt(high * (low or high / 36))
+        for _ in range(_MOST_BLENDS):
+            scale = 1 / roomy.cost
+            mixed = blend(
+                _scaled(model.problem, scale), [t.labels for t in trials], [t.capacity(self.limit) for t in trials]
+            )
+            if mixed is None or any(trial.labels == mixed for trial in trials):
+                break
+            trials.append(self._try(model, mixed, roomy.bound))
+            if self.fits(trials[-1]):
+                break
+
+    def _try(self, model: Model, labels: list[int], bound: float) -> Trial:
+        trial = self._evaluate(model, labels, bound)
+        if self.best is None or self._rank(trial) < self._rank(self.best):
+            self.best = trial
+        return trial
+
+    def _rank(self, trial: Trial) -> tuple[float, float]:
+        return max(trial.peak_bytes, self.limit), trial.estimate.step_seconds
+
+    def _evaluate(self, model: Model, labels: list[int], bound: float) -> Trial:
+        choices = self.variables.choices
+        keep_only_demanded_reshards(self.graph, choices.demands)
+        deciders = assign(model, labels)
+        total = estimate(
+            self.graph, choices.rules, self.hardware, assumed_trips=choices.assumed_trips, mesh=model.parts.mesh
+        )
+        usage: dict[int, Costs] = {}
+        for buffer in total.memory.live_at_peak():
+            if buffer.local_bytes and (port := deciders.get(buffer.value)):
+                usage[port.variable] = usage.get(port.variable, 0) + model.priced(port).local_bytes(port.slot)
+        self._written = Trial(model, labels, model.problem.cost(labels), bound, total, usage)
+        return self._written
+
+
+def _scaled(problem: Problem, scale: float) -> Problem:
+    return Problem([costs * scale for costs in problem.unary], {k: table * scale for k, table in problem.pairs.items()})
+
+
+def _solve(problem: Problem, cutoff: float) -> Solution:
+    """The solver's tolerances expect a total near 1."""
+    scale = 1 / (sum(float(costs.min()) for costs in problem.unary) or 1)
+    labels, cost, bound = solve(_scaled(problem, scale), cutoff=cutoff * scale)
+    return Solution(labels, cost / scale, bound / scale)
