@@ -1,5 +1,6 @@
 """References to mesh axes or parts of them, and the algebra of their lists (major axis first)."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -64,6 +65,12 @@ class Axis(NamedTuple):
                     return None
                 axis = axis.major(other.pre_size // axis.pre_size)
         return axis
+
+    def cut_at(self, others: Iterable["Axis"]) -> "Axes":
+        """This axis in pieces, cut wherever one of `others` begins or ends within it."""
+        cuts = {cut for other in others if self.contains(other) for cut in (other.pre_size, other.end)}
+        bounds = itertools.pairwise(sorted({self.pre_size, self.end, *cuts}))
+        return tuple(Axis(self.name, start, end // start, self.whole_size) for start, end in bounds) or (self,)
 
     def __str__(self) -> str:
         return f'"{self.name}"' if self.is_whole else f'"{self.name}":({self.pre_size}){self.size}'
