@@ -1,5 +1,46 @@
 """The `shardfold-` passes: the three rewrites, and the last step before XLA."""
 
-from shardfold.passes.declaration import Pass
+from dataclasses import dataclass
 
-SHARDFOLD_PASSES: tuple[type[Pass], ...] = ()
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import Warn
+from shardfold.passes.declaration import Pass, option
+from shardfold.passes.propagate import export_module, propagate_module, rule_book
+
+
+@dataclass(frozen=True)
+class Propagate(Pass):
+    """Propagates as Shardy's pipeline does, with rules for more ops."""
+
+    name = "shardfold-propagate"
+    rules: str = option("", "A file of rules for custom calls and other ops.")
+
+    def run(self, module: ir.Operation, warn: Warn) -> None:
+        propagate_module(module, rule_book(self.rules or None), warn)
+
+
+@dataclass(frozen=True)
+class ExportXla(Pass):
+    """Turns op shardings and reshards into constraints, which XLA honours."""
+
+    name = "shardfold-export-xla"
+
+    def run(self, module: ir.Operation, warn: Warn) -> None:
+        export_module(module, "xla")
+
+
+@dataclass(frozen=True)
+class ExportGspmd(Pass):
+    """Turns all shardings into `mhlo.sharding` attributes, for older XLA."""
+
+    name = "shardfold-export-gspmd"
+
+    def run(self, module: ir.Operation, warn: Warn) -> None:
+        export_module(module, "gspmd")
+
+
+SHARDFOLD_PASSES: tuple[type[Pass], ...] = (
+    Propagate,
+    ExportXla,
+    ExportGspmd,
+)

@@ -8,12 +8,16 @@ _MODULE_OF = {
     "ShardfoldError": "dialect.diagnostics",
     "ShardfoldWarning": "dialect.diagnostics",
     "add_passes": "api.pass_manager",
+    "export": "api.export",
     "load": "api.loading",
+    "propagate": "api.propagation",
 }
 
 if TYPE_CHECKING:
+    from shardfold.api.export import export as export
     from shardfold.api.loading import load as load
     from shardfold.api.pass_manager import add_passes as add_passes
+    from shardfold.api.propagation import propagate as propagate
     from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError
     from shardfold.dialect.diagnostics import ShardfoldWarning as ShardfoldWarning
 else:  # hidden from type checkers, which would take any misspelt name for valid

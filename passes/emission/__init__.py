@@ -1,0 +1,1 @@
+"""Turns a graph in the `sdy` form into the forms that XLA compiles."""

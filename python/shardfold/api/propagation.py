@@ -1,0 +1,33 @@
+"""`shardfold.propagate`."""
+
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError, python_warning
+from shardfold.dialect.rules.user import UserRules
+from shardfold.passes.propagate import propagate_module, rule_book
+
+
+def propagate(module: ir.Module, rules: UserRules = None) -> None:
+    """Extends the module's shardings to all its values, in place. The result is in the `sdy` form: see `export`.
+
+    Args:
+        module: From any context. It may carry `sdy`, GSPMD or frontend-attribute annotations.
+        rules: Rules for custom calls and other ops, such as `{"my_matmul": "ij, jk -> ik"}`, or a file of them.
+
+    Raises:
+        ShardfoldError: The module or a rule is invalid or unsupported. The module is then as it was.
+
+    Warns:
+        ShardfoldWarning: An op without a rule stops a sharding.
+    """
+    propagate_module(verified(module), rule_book(rules), python_warning)
+
+
+def verified(module: ir.Module) -> ir.Operation:
+    """The operation of a module that a caller hands us to rewrite in place."""
+    if not isinstance(module, ir.Module):
+        raise ShardfoldError(f"expected a jaxlib ir.Module, not a {type(module).__name__}; shardfold.load makes one")
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise ShardfoldError.from_mlir(error) from None
+    return module.operation

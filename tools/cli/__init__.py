@@ -1,0 +1,1 @@
+"""The `shardfold` command."""

@@ -1,0 +1,50 @@
+"""The entry point of `shardfold`."""
+
+import sys
+import warnings
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from shardfold.dialect.diagnostics import ShardfoldWarning
+from shardfold.tools.exit_status import exit_status_of
+
+# Each is the click command of that name in the module of that name, imported only when it is asked for.
+_COMMANDS = [
+    "propagate",
+]
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"shardfold.tools.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="shardfold")
+def shardfold() -> None:
+    """Propagates, explains, optimizes and plans tensor shardings in StableHLO."""
+
+
+def _run() -> int | None:
+    try:
+        status: int | None = shardfold.main(prog_name="shardfold", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    return status
+
+
+def main() -> NoReturn:
+    warnings.simplefilter("always", ShardfoldWarning)
+    warnings.showwarning = lambda message, *details, **named: print(f"warning: {message}", file=sys.stderr)
+    sys.exit(exit_status_of(_run))

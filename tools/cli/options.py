@@ -1,0 +1,49 @@
+"""The arguments and options that several commands share, and the input and output that they name."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import Diagnostic, place_of
+from shardfold.dialect.io.destinations import open_output
+from shardfold.dialect.io.reading import read_module
+from shardfold.dialect.io.sources import STANDARD_STREAM
+from shardfold.dialect.io.writing import FORMATS, write_module
+from shardfold.passes.propagate import FORMS
+
+input_argument = click.argument("source", metavar="IN")
+output_option = click.option(
+    "-o", "--output", metavar="OUT", default=STANDARD_STREAM, show_default="standard output", help="Where to write."
+)
+emit_option = click.option(
+    "--emit",
+    "form",
+    type=click.Choice(FORMS),
+    default="xla",
+    help="xla: constraints, which XLA honours. sdy: op attributes, for other passes. gspmd: for older XLA.",
+)
+format_option = click.option("--format", type=click.Choice(FORMATS), default="text", help="How to encode the module.")
+locations_option = click.option("--locations", is_flag=True, help="Print source locations in text output.")
+rules_option = click.option(
+    "--rules", metavar="FILE", help="Rules for custom calls and other ops: 'NAME: ij, jk -> ik'."
+)
+
+
+@contextmanager
+def rewriting_file(source: str, output: str, format: str, *, locations: bool = False) -> Iterator[ir.Module]:
+    """The module in `source`, which goes to `output` unless an exception ends the block."""
+    if format != "text" and output == STANDARD_STREAM and sys.stdout.isatty():
+        raise click.UsageError(f"--format {format} is binary; give -o OUT or redirect the output")
+    module = read_module(source)
+    # Opened first, so that a bad path fails before the work rather than after it.
+    with open_output(output) as file:
+        yield module
+        write_module(module, file, format, enable_debug_info=locations)
+
+
+def print_warning(message: str, location: ir.Location | None) -> None:
+    """The commands' `Warn`."""
+    print(Diagnostic("warning", message, place_of(location)), file=sys.stderr)

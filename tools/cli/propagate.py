@@ -1,0 +1,23 @@
+"""`shardfold propagate`."""
+
+import click
+
+from shardfold.passes.propagate import propagate_module, rule_book
+from shardfold.tools.cli import options
+
+
+@click.command()
+@options.input_argument
+@options.output_option
+@options.emit_option
+@options.format_option
+@options.locations_option
+@options.rules_option
+def propagate(source: str, output: str, form: str, format: str, locations: bool, rules: str | None) -> None:
+    """Extend the module's shardings to all its values.
+
+    IN is MLIR text, bytecode or a jax.export artifact; - is standard input.
+    """
+    book = rule_book(rules)
+    with options.rewriting_file(source, output, format, locations=locations) as module:
+        propagate_module(module.operation, book, options.print_warning, form)
