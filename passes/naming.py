@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, places_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Op, Value
@@ -44,9 +45,15 @@ class ValueNames:
 
 def original_of(value: Value) -> Value:
     """Looks through the edges, constraints and reshards that only the graph has."""
-    while (op := value.op) and op.name != op.handle.name and len(op.operands) == 1:
+    while (op := value.op) and len(op.operands) == 1 and _is_added(op):
         value = op.operands[0]
     return value
+
+
+def _is_added(op: Op) -> bool:
+    """Such an op borrows another's handle. A composite read as a call, or a constraint made a reshard, has its own."""
+    names = {op.name, op.handle.name}
+    return len(names) > 1 and op.name != ops.CALL and names != {ops.CONSTRAINT, ops.RESHARD}
 
 
 def source_of(subject: Op | Value) -> Place | None:

@@ -1,0 +1,1 @@
+"""Why a value has its sharding: where each axis came from, and which conflicts decided it."""
