@@ -1,0 +1,57 @@
+"""Our shardings as JAX's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from shardfold.dialect.axes import Axis
+from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Sharding
+
+
+def named_sharding(sharding: Sharding, mesh: jax.sharding.Mesh | Sequence[Any] | None = None) -> NamedSharding:
+    """The sharding that puts the same data on each device. Open dimensions count as closed.
+
+    JAX has no sub-axes, so an axis of which the sharding uses a part is split: `x` becomes `x.0` and `x.1`.
+
+    Args:
+        sharding: Ours.
+        mesh: A JAX mesh with the same axes, or the devices to make one of. The default is `jax.devices()`.
+
+    Raises:
+        ShardfoldError: The mesh differs, there are too few devices, or the sharding has unreduced axes.
+    """
+    if sharding.unreduced:
+        raise ShardfoldError(f"{sharding} describes partial results, which no array can be placed as")
+    if not isinstance(mesh, jax.sharding.Mesh):
+        mesh = _mesh_of(sharding.mesh, jax.devices() if mesh is None else mesh)
+    elif list(mesh.shape.items()) != [(axis.name, axis.size) for axis in sharding.mesh.axes]:
+        raise ShardfoldError(f"the sharding is for a mesh of {sharding.mesh}, and not of {dict(mesh.shape)}")
+    names = _part_names(sharding)
+    if len(names) > len(mesh.shape):
+        types = dict(zip(mesh.axis_names, mesh.axis_types))
+        devices = mesh.devices.reshape([part.size for part in names])
+        mesh = jax.sharding.Mesh(devices, tuple(names.values()), tuple(types[part.name] for part in names))
+    dims = [tuple(names[part] for axis in axes for part in names if axis.contains(part)) for axes in sharding.layout]
+    return NamedSharding(mesh, PartitionSpec(*(dim or None for dim in dims)))  # type: ignore[no-untyped-call]
+
+
+def _mesh_of(mesh: Mesh, devices: Sequence[Any]) -> jax.sharding.Mesh:
+    ids = mesh.device_ids or range(mesh.device_count)
+    if max(ids) >= len(devices):
+        raise ShardfoldError(f"the mesh ({mesh}) needs {max(ids) + 1} devices, and there are {len(devices)}")
+    grid = np.array([devices[index] for index in ids]).reshape([axis.size for axis in mesh.axes])
+    return jax.sharding.Mesh(grid, tuple(axis.name for axis in mesh.axes))
+
+
+def _part_names(sharding: Sharding) -> dict[Axis, str]:
+    """The mesh's axes in order, each cut wherever a sub-axis of the sharding begins or ends."""
+    names: dict[Axis, str] = {}
+    for whole in sharding.mesh.axes:
+        parts = whole.cut_at(axis for axes in sharding.layout for axis in axes)
+        names.update({part: part.name if part.is_whole else f"{part.name}.{i}" for i, part in enumerate(parts)})
+    return names
