@@ -8,16 +8,24 @@ _MODULE_OF = {
     "ShardfoldError": "dialect.diagnostics",
     "ShardfoldWarning": "dialect.diagnostics",
     "add_passes": "api.pass_manager",
+    "check": "api.check",
+    "explain": "api.explain",
     "export": "api.export",
+    "jax": "jax",
     "load": "api.loading",
     "propagate": "api.propagation",
+    "report": "api.report",
 }
 
 if TYPE_CHECKING:
+    from shardfold import jax as jax
+    from shardfold.api.check import check as check
+    from shardfold.api.explain import explain as explain
     from shardfold.api.export import export as export
     from shardfold.api.loading import load as load
     from shardfold.api.pass_manager import add_passes as add_passes
     from shardfold.api.propagation import propagate as propagate
+    from shardfold.api.report import report as report
     from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError
     from shardfold.dialect.diagnostics import ShardfoldWarning as ShardfoldWarning
 else:  # hidden from type checkers, which would take any misspelt name for valid

@@ -1,0 +1,126 @@
+"""`shardfold.check`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardfold.api.checking.comparison import Comparison, absolute_tolerance, compare, relative_tolerance
+from shardfold.api.checking.inputs import GivenInputs, is_inexact, make_inputs, nudged
+from shardfold.api.checking.isolation import Job, run_isolated
+from shardfold.api.checking.programs import Port, Program, describe
+from shardfold.api.export import export
+from shardfold.api.loading import load
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.io.writing import to_bytecode
+from shardfold.passes.cost.hardware import parse_bytes
+from shardfold.passes.frontends import normalize
+from shardfold.passes.unshard import unshard
+
+MAX_BYTES = "1GB"
+TIMEOUT_SECONDS = 600
+_MAX_LISTED = 5
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult:
+    """True if every result matches."""
+
+    comparisons: tuple[Comparison, ...]  # one per result
+    device_count: int
+    reference: str  # what the module was compared with
+
+    @property
+    def mismatches(self) -> list[Comparison]:
+        """The worst first."""
+        return sorted((each for each in self.comparisons if each.mismatch_count), key=lambda each: -each.excess)
+
+    def __bool__(self) -> bool:
+        return not self.mismatches
+
+    def __repr__(self) -> str:
+        mismatches, total = self.mismatches, len(self.comparisons)
+        run = f"results on {self.device_count} device{'s' * (self.device_count > 1)}"
+        if mismatches:
+            lines = [f"mismatch: {len(mismatches)} of {total} {run} differ from {self.reference}"]
+            lines += [f"  {each}" for each in mismatches[:_MAX_LISTED]]
+        else:
+            used = max((each.excess for each in self.comparisons), default=0)
+            lines = [f"ok: {total} of {total} {run} match {self.reference}, using {used:.0%} of the tolerance"]
+        if vague := [str(each.position) for each in self.comparisons if each.non_finite_count]:
+            listed = ", ".join(vague[:_MAX_LISTED]) + ", ..." * (len(vague) > _MAX_LISTED)
+            lines.append(f"warning: infinities or NaNs prove little, and are in result {listed}; give other inputs")
+        return "\n".join(lines)
+
+
+def check(
+    module: ir.Module,
+    against: ir.Module | None = None,
+    *,
+    inputs: GivenInputs = (),
+    seed: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_bytes: str | float = MAX_BYTES,
+    timeout: float = TIMEOUT_SECONDS,
+) -> CheckResult:
+    """Runs a module on virtual CPU devices in a new process, and compares its results. No module is changed.
+
+    Args:
+        module: In any of the three forms, or anything else that `load` takes.
+        against: The module to compare with. The default is `module` without its shardings.
+        inputs: Arrays by position; or a mapping or .npz file with the keys `arg0`, `arg1`, ... or the arguments'
+            names. The other arguments are random.
+        seed: For the random inputs.
+        rtol: The relative tolerance. The default suits the coarsest float that the modules compute with.
+        atol: The absolute tolerance. The default suits each result's size and its sensitivity to rounding.
+        max_bytes: The limit on the inputs, the results and the largest tensor together.
+        timeout: The limit on compiling and running, in seconds.
+
+    Raises:
+        ShardfoldError: A module cannot be run or is too large, or the signatures or the inputs do not fit.
+    """
+    tested, reference = _normalized(module), _normalized(module if against is None else against)
+    program, other = (describe(each, parse_bytes(max_bytes)) for each in (tested, reference))
+    _check_same_types("argument", program.arguments, other.arguments)
+    _check_same_types("result", program.results, other.results)
+    name = "the other module"
+    if against is None:
+        is_whole = unshard(reference.operation)
+        name = "the unsharded module" if is_whole else "the module replicated outside its manual computations"
+        other = other._replace(device_count=1) if is_whole else other
+    arrays = make_inputs(program.arguments, inputs, seed)
+    jobs = [
+        Job(_compilable(tested), program.device_count, [arrays]),
+        Job(_compilable(reference), other.device_count, [arrays, nudged(arrays)]),
+    ]
+    (actual,), (expected, disturbed) = run_isolated(jobs, timeout)
+    comparisons = []
+    for position, (port, got, wanted, moved) in enumerate(zip(program.results, actual, expected, disturbed)):
+        relative = _default_rtol(port, program, other) if rtol is None else rtol
+        absolute = absolute_tolerance(wanted, moved, relative) if atol is None else atol
+        comparisons.append(compare(position, port, got, wanted, relative, absolute))
+    return CheckResult(tuple(comparisons), program.device_count, name)
+
+
+def _normalized(module: ir.Module) -> ir.Module:
+    copy = load(module)
+    normalize(copy.operation)
+    return copy
+
+
+def _compilable(module: ir.Module) -> bytes:
+    return to_bytecode(export(module, form="xla"))
+
+
+def _default_rtol(port: Port, *programs: Program) -> float:
+    inner = [dtype for program in programs for dtype in program.inner_dtypes]
+    return relative_tolerance([port.dtype, *inner]) if is_inexact(port.dtype) else 0
+
+
+def _check_same_types(what: str, ports: Sequence[Port], others: Sequence[Port]) -> None:
+    if len(ports) != len(others):
+        raise ShardfoldError(f"the modules cannot be compared: their {what} counts are {len(ports)} and {len(others)}")
+    for position, (port, other) in enumerate(zip(ports, others)):
+        if port.type != other.type:
+            message = f"the modules cannot be compared: {what} {position} is {port.type} here and {other.type} there"
+            raise ShardfoldError(message, port.source)

@@ -1,0 +1,103 @@
+"""The arrays that a module is run on."""
+
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardfold.api.checking.programs import Port
+from shardfold.dialect.diagnostics import ShardfoldError
+
+Array = NDArray[Any]
+GivenInputs = Sequence[ArrayLike] | Mapping[str, ArrayLike] | str | os.PathLike[str]
+
+# Each converts to those after it. The last stands for all that is no number.
+_KINDS = ("bool", "int", "float", "complex", "")
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    return _kind(dtype) in ("float", "complex")
+
+
+def mantissa_bits(dtype: np.dtype[Any]) -> int:
+    return int(ml_dtypes.finfo(dtype).nmant)  # type: ignore[no-untyped-call]
+
+
+def make_inputs(arguments: Sequence[Port], given: GivenInputs, seed: int) -> list[Array]:
+    """Random, where none is given. Each argument has its own stream, so giving one leaves the others as they were."""
+    chosen = _by_position(arguments, given)
+    return [
+        _converted(chosen[index], index, port)
+        if index in chosen
+        else _random(port, np.random.default_rng([seed, index]))
+        for index, port in enumerate(arguments)
+    ]
+
+
+def nudged(inputs: Sequence[Array]) -> list[Array]:
+    """The inputs, each float off by about one rounding error."""
+    generator = np.random.default_rng(0)
+
+    def nudge(array: Array) -> Array:
+        errors = 2.0 ** -mantissa_bits(array.dtype) * generator.integers(-1, 2, array.shape)
+        return np.asarray(array * (1 + errors)).astype(array.dtype)
+
+    return [nudge(array) if is_inexact(array.dtype) else array for array in inputs]
+
+
+def _random(port: Port, generator: np.random.Generator) -> Array:
+    # Small, so that deep models stay finite; positive, for roots and logarithms; and valid as indices and divisors.
+    values: Array
+    if port.dtype.kind == "c":
+        values = generator.uniform(0.01, 0.1, port.shape) + 1j * generator.uniform(0.01, 0.1, port.shape)
+    elif is_inexact(port.dtype):
+        values = generator.uniform(0.01, 0.1, port.shape)
+    else:
+        values = generator.integers(*((0, 2) if port.dtype.kind == "b" else (1, 4)), port.shape)
+    return np.asarray(values).astype(port.dtype)
+
+
+def _by_position(arguments: Sequence[Port], given: GivenInputs) -> dict[int, ArrayLike]:
+    if isinstance(given, str | os.PathLike):
+        given = _read_archive(os.fspath(given))
+    if not isinstance(given, Mapping):
+        if len(given) > len(arguments):
+            raise ShardfoldError(f"{len(given)} inputs are given, and @main takes {len(arguments)}")
+        return dict(enumerate(given))
+    positions = {
+        key: index for index, port in enumerate(arguments) for key in (f"arg{index}", f"arr_{index}", port.name)
+    }
+    for key in given:
+        if key not in positions:
+            known = f"arg0 to arg{len(arguments) - 1}, or by their names" if arguments else "nothing: it has none"
+            raise ShardfoldError(f"input '{key}' is no argument of @main, whose arguments are called {known}")
+    return {positions[key]: array for key, array in given.items()}
+
+
+def _read_archive(path: str) -> dict[str, Array]:
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise ShardfoldError(f"cannot read '{path}' as an .npz file: {error}") from None
+
+
+def _converted(given: ArrayLike, index: int, port: Port) -> Array:
+    array = np.asarray(given)
+    if array.dtype == np.dtype(f"V{port.dtype.itemsize}"):  # how an .npz file stores bfloat16
+        array = array.view(port.dtype)
+    is_widening = _KINDS.index(_kind(array.dtype)) <= _KINDS.index(_kind(port.dtype))
+    if array.shape != port.shape or not is_widening:
+        found = f"{array.dtype}[{','.join(map(str, array.shape))}]"
+        raise ShardfoldError(f"the input for %arg{index} is {found}, and @main takes {port.type}")
+    return array.astype(port.dtype)
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    """By name, as numpy knows nothing of bfloat16 and its kin."""
+    return next(kind for kind in _KINDS if kind in dtype.name)
