@@ -1,7 +1,12 @@
-"""Writes quantities for people: three significant digits, with decimal prefixes."""
+"""Quantities as people write them. Ours have three significant digits and decimal prefixes."""
 
 import math
+import re
 from collections.abc import Sequence
+
+from shardfold.dialect.diagnostics import ShardfoldError
+
+_DURATION = re.compile(r"\s*(\d*\.?\d+(?:e[+-]?\d{1,2})?)\s*(?:([nuµm]?)s)?\s*")
 
 
 def format_bytes(count: float) -> str:
@@ -17,6 +22,14 @@ def format_flops(count: float) -> str:
 def format_seconds(seconds: float) -> str:
     """Such as `870 us` or `1.25 s`."""
     return _scaled(seconds * 1e9, ("ns", "us", "ms", "s")) if seconds else "0 s"
+
+
+def parse_seconds(duration: str) -> float:
+    """Reads `250ms`, `1.5s` or a plain number of seconds."""
+    match = _DURATION.fullmatch(duration)
+    if not match or not 0 < float(match[1]) < math.inf:
+        raise ShardfoldError(f"cannot read {duration!r} as a positive time; write 1.5s, 250ms or 80us")
+    return float(match[1]) / {"n": 1e9, "u": 1e6, "µ": 1e6, "m": 1e3}.get(match[2], 1)
 
 
 def _scaled(amount: float, units: Sequence[str]) -> str:

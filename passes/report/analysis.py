@@ -1,0 +1,103 @@
+"""Prices a module, and copies what a reader needs out of the graph."""
+
+import math
+
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.sharding import Layout
+from shardfold.passes.composites import open_composites
+from shardfold.passes.cost.estimate import Transfer, estimate
+from shardfold.passes.cost.hardware import Hardware
+from shardfold.passes.cost.memory import Buffer
+from shardfold.passes.cost.xla_view import import_inlined, propagate_as_xla
+from shardfold.passes.exporting.reshards import layout_of
+from shardfold.passes.frontends import normalize
+from shardfold.passes.graph.lifetime import modules_in, reading
+from shardfold.passes.graph.nodes import Graph, Value
+from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.report.findings import find_all
+from shardfold.passes.report.program_view import ProgramView, grouped
+from shardfold.passes.report.records import CollectiveGroup, Costs, MemorySample, TensorGroup
+
+_MOST_MEMORY_SAMPLES = 600
+
+
+def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: int, name: str | None = None) -> Costs:
+    """Converts a front end's annotations in place. `name` is that of the file that the module was read from."""
+    normalize(module)
+    with reading(module) as graph:
+        if not graph.entry_functions() and (nested := modules_in(module)[1:]):
+            raise ShardfoldError("cannot price a nested module; give it as a file of its own", nested[0].location)
+        open_composites(graph)
+        annotated = _argument_layouts(graph)
+        import_inlined(graph)
+        propagate_as_xla(graph, rules)
+        total = estimate(graph, rules, hardware, assumed_trips=trips)
+        view = ProgramView(graph, rules, total, trips, name)
+        at_peak = _tensors_at_peak(view)
+        costs = Costs(
+            name=name,
+            hardware=hardware,
+            mesh=total.mesh,
+            sent_bytes=int(total.sent_bytes),
+            flops=round(total.flops),
+            peak_memory_bytes=total.memory.peak_bytes,
+            compute_seconds=total.compute_seconds,
+            communication_seconds=total.communication_seconds,
+            findings=tuple(find_all(view, at_peak, annotated)),
+            collectives=tuple(_collectives(view)),
+            tensors_at_peak=tuple(at_peak),
+            memory=tuple(_memory_samples(view)),
+            assumed_trips=trips,
+            unbounded_loops=tuple(dict.fromkeys(map(view.origin, total.unbounded_loops))),
+        )
+        graph.arena.release()
+    return costs
+
+
+def _argument_layouts(graph: Graph) -> dict[Value, Layout]:
+    return {value: layout_of(value) for function in graph.entry_functions() for value in function.body.arguments}
+
+
+def _collectives(view: ProgramView) -> list[CollectiveGroup]:
+    def likeness(t: Transfer) -> tuple[object, ...]:
+        return t.collective, t.cause, t.value.type, t.source, t.target, view.likeness(t.op)
+
+    groups = []
+    for alike in grouped(view.total.transfers, likeness):
+        first = alike[0]
+        groups.append(
+            CollectiveGroup(
+                first.collective.kind,
+                first.collective.axes,
+                first.cause,
+                view.origin(first.op),
+                view.placement(first.value, first.source),
+                first.target,
+                len(alike),
+                sum(transfer.times for transfer in alike),
+                round(math.fsum(transfer.sent_bytes for transfer in alike)),
+                math.fsum(transfer.seconds for transfer in alike),
+            )
+        )
+    return sorted(groups, key=lambda group: (-group.seconds, -group.sent_bytes))
+
+
+def _tensors_at_peak(view: ProgramView) -> list[TensorGroup]:
+    def likeness(buffer: Buffer) -> tuple[object, ...]:
+        return buffer.value.type, buffer.layout, buffer.local_bytes, buffer.value.op and view.likeness(buffer.value)
+
+    groups = []
+    for alike in grouped((buffer for buffer in view.total.memory.live_at_peak() if buffer.local_bytes), likeness):
+        first = alike[0]
+        tensor = view.placement(first.value, first.layout)._replace(local_bytes=math.ceil(first.local_bytes))
+        groups.append(TensorGroup(view.origin(first.value), tensor, len(alike)))
+    return sorted(groups, key=lambda group: -group.held_bytes)
+
+
+def _memory_samples(view: ProgramView) -> list[MemorySample]:
+    """Keeps the highest point of each stretch, so that no spike is lost."""
+    held, steps = view.total.memory.held_bytes, view.total.steps
+    stride = len(steps) // _MOST_MEMORY_SAMPLES + 1
+    highest = [held.index(max(held[start : start + stride]), start) for start in range(0, len(steps), stride)]
+    return [MemorySample(step, round(held[step]), view.origin(steps[step])) for step in highest]

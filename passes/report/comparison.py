@@ -1,0 +1,35 @@
+"""What differs between the costs of two modules."""
+
+from typing import NamedTuple
+
+from shardfold.passes.report.program_view import grouped
+from shardfold.passes.report.records import CollectiveGroup, Costs
+
+
+class Change(NamedTuple):
+    """Collectives of one kind that run more or less often than in the baseline."""
+
+    example: CollectiveGroup
+    times: int
+    sent_bytes: int
+    seconds: float
+
+
+def changes(costs: Costs, baseline: Costs) -> list[Change]:
+    """Largest first. Collectives are matched by what they move, since names and lines shift with every edit."""
+
+    def likeness(entry: tuple[int, CollectiveGroup]) -> tuple[object, ...]:
+        group = entry[1]
+        return group.kind, group.axes, group.tensor.type, group.tensor.layout, group.target
+
+    signed = [(sign, group) for sign, side in ((1, costs), (-1, baseline)) for group in side.collectives]
+    found = [
+        Change(
+            alike[0][1],
+            sum(sign * group.times for sign, group in alike),
+            sum(sign * group.sent_bytes for sign, group in alike),
+            sum(sign * group.seconds for sign, group in alike),
+        )
+        for alike in grouped(signed, likeness)
+    ]
+    return sorted((change for change in found if change.times), key=lambda change: -abs(change.seconds))

@@ -1,0 +1,231 @@
+"""Finds what is worth changing in a sharded program, and words it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from shardfold.dialect import ops
+from shardfold.dialect.axes import Axes, total_size
+from shardfold.dialect.sharding import Layout
+from shardfold.passes.cost.estimate import Transfer
+from shardfold.passes.cost.execution import CONTRACTIONS, tensor_of
+from shardfold.passes.cost.partitioner import must_be_whole, partition
+from shardfold.passes.cost.pricing import Cause, compute_seconds, site_of
+from shardfold.passes.cost.reshard import without_axes
+from shardfold.passes.exporting.reshards import layout_of
+from shardfold.passes.graph.nodes import Op, Value
+from shardfold.passes.report.conflicts import Conflict, blame_conflicts
+from shardfold.passes.report.program_view import ProgramView, grouped
+from shardfold.passes.report.records import Finding, FindingKind, TensorGroup, axes_text, layout_text
+from shardfold.passes.report.wording import counted
+from shardfold.passes.units import format_bytes
+
+_LEAST_SHARE_OF_STEP = 0.01
+_LEAST_SHARE_OF_PEAK = 0.05
+_LARGE_TENSOR_BYTES = 1 << 20
+_LARGE_HALO_SHARE = 0.25  # of a shard
+# These are mistakes at any size.
+_ALWAYS_REPORTED = (FindingKind.MISSING_RULE, FindingKind.REMATERIALIZATION, FindingKind.UNEVEN)
+
+
+def find_all(view: ProgramView, at_peak: Sequence[TensorGroup], annotated: Mapping[Value, Layout]) -> list[Finding]:
+    """Those that cost time, dearest first, and then those that cost only memory.
+
+    `annotated` has the layouts that the user gave to the program's arguments.
+    """
+    findings = [
+        *_missing_rules(view),
+        *_local_troubles(view),
+        *_lost_axes(view),
+        *_repeated_compute(view),
+        *_padded(view),
+        *_trimmed(view, annotated),
+        *_replicated(view, at_peak),
+    ]
+    least = _LEAST_SHARE_OF_STEP * view.total.step_seconds
+    kept = [f for f in findings if f.kind in _ALWAYS_REPORTED or f.wasted_memory_bytes or f.seconds > least]
+    return sorted(kept, key=lambda f: (-f.seconds, -f.wasted_memory_bytes, list(FindingKind).index(f.kind)))
+
+
+def _priced(finding: Finding, transfers: Sequence[Transfer]) -> Finding:
+    sent_bytes = round(math.fsum(transfer.sent_bytes for transfer in transfers))
+    return finding._replace(seconds=math.fsum(transfer.seconds for transfer in transfers), sent_bytes=sent_bytes)
+
+
+def _missing_rules(view: ProgramView) -> Iterator[Finding]:
+    for alike in grouped(dict.fromkeys(view.total.ruleless_ops), lambda op: op.signature.label):
+        op, members = alike[0], set(alike)
+        title = f"{op.signature.label} has no sharding rule"
+        detail = "Its operands are gathered, and every device runs all of it. Give it a rule, or a shard_map."
+        tensor = view.placement((*op.results, *op.operands)[0])
+        finding = Finding(FindingKind.MISSING_RULE, title, detail, view.origin(op), tensor, len(alike))
+        yield _priced(finding, [transfer for transfer in view.total.transfers if transfer.op in members])
+
+
+def _local_troubles(view: ProgramView) -> Iterator[Finding]:
+    """Collectives that one op explains, wherever the shardings around it came from."""
+    ruleless = set(view.total.ruleless_ops)
+    troubles = [(kind, t) for t in view.total.transfers if t.op not in ruleless and (kind := _trouble(view, t))]
+
+    def likeness(trouble: tuple[FindingKind, Transfer]) -> tuple[object, ...]:
+        kind, transfer = trouble
+        if kind == FindingKind.REMATERIALIZATION:
+            return kind, transfer.value.type, transfer.source, transfer.target
+        return kind, view.likeness(transfer.op), transfer.op.operands[0].type
+
+    for alike in grouped(troubles, likeness):
+        (kind, first), transfers = alike[0], [transfer for _, transfer in alike]
+        origin, count = view.origin(first.op), len({transfer.op for transfer in transfers})
+        title, detail = _WORDING[kind](origin.op, first)
+        finding = Finding(kind, title, detail, origin, view.placement(first.value, first.source), count)
+        yield _priced(finding, transfers)
+
+
+def _trouble(view: ProgramView, transfer: Transfer) -> FindingKind | None:
+    op = transfer.op
+    if transfer.cause == Cause.REMATERIALIZATION:
+        return FindingKind.REMATERIALIZATION
+    if transfer.cause == Cause.HALO:
+        shard_bytes = tensor_of(transfer.value.type).local_bytes(transfer.source)
+        return FindingKind.HALO if transfer.collective.result_bytes >= _LARGE_HALO_SHARE * shard_bytes else None
+    if transfer.cause != Cause.RESHARD or op.name in ops.DOTS or not view.rules.rule_of(op):
+        return None
+    site = site_of(op, view.rules)
+    split = [f for axis in transfer.collective.axes for held in view.factors_with(op, axis.name) for f in held]
+    is_gathered = op.name == ops.RESHAPE or any(must_be_whole(site, factor) for factor in split)
+    return FindingKind.GATHERED_DIMENSION if is_gathered else None
+
+
+_WORDING: Mapping[FindingKind, Callable[[str, Transfer], tuple[str, str]]] = {
+    FindingKind.REMATERIALIZATION: lambda op, t: (
+        f"{t.value.type} is fully rematerialized for {op}",
+        f"XLA has no direct way from {layout_text(t.source)} to {layout_text(t.target)}, so every device gathers the"
+        " whole tensor. Make the layouts agree, or move one axis at a time with a constraint in between.",
+    ),
+    FindingKind.GATHERED_DIMENSION: lambda op, t: (
+        f"{op} cannot keep the split of {t.value.type} over {axes_text(t.collective.axes)}",
+        f"It takes the tensor from {layout_text(t.source)} to {layout_text(t.target)}."
+        " Split a dimension that the op leaves alone.",
+    ),
+    FindingKind.HALO: lambda op, t: (
+        f"{op} shifts {t.value.type} along a dimension that {axes_text(t.collective.axes)} splits",
+        f"Each device sends its neighbours {format_bytes(t.collective.result_bytes)}, with shards of"
+        f" {format_bytes(tensor_of(t.value.type).local_bytes(t.source))}. Split a dimension that the op leaves alone.",
+    ),
+}
+
+
+def _lost_axes(view: ProgramView) -> Iterator[Finding]:
+    def likeness(conflict: Conflict) -> tuple[object, ...]:
+        values = (conflict.loser, conflict.result)
+        return view.likeness(conflict.op), conflict.axis, *[(value.type, layout_of(value)) for value in values]
+
+    def described(value: Value) -> str:
+        tensor = view.placement(value)
+        return f"{tensor.label} ({tensor.type} as {layout_text(tensor.layout)})"
+
+    # A conflict whose whole cost has a finding of its own adds nothing.
+    blamed = {c: caused for c, caused in blame_conflicts(view).items() if not all(_trouble(view, t) for t in caused)}
+    for alike in grouped(blamed, likeness):
+        first, transfers = alike[0], [transfer for conflict in alike for transfer in blamed[conflict]]
+        origin, result = view.origin(first.op), view.placement(first.result)
+        rival = described(first.winner) if first.winner else "a later use of the result"
+        elsewhere = len({transfer.op for transfer in transfers}.difference(conflict.op for conflict in alike))
+        spreading = f" Other values follow it, and so cause collectives at {counted(elsewhere, 'more op')}."
+        title = f"{first.loser.type} loses axis {first.axis} at {origin.op}"
+        detail = (
+            f"{described(first.loser)} and {rival} want {first.axis} on different dimensions. The second wins, and the"
+            f" result is {result.type} as {layout_text(result.layout)}.{spreading if elsewhere else ''}"
+            " A sharding constraint on the result settles it."
+        )
+        yield _priced(Finding(FindingKind.LOST_AXIS, title, detail, origin, result, len(alike)), transfers)
+
+
+def _repeated_compute(view: ProgramView) -> Iterator[Finding]:
+    """One finding for each set of idle axes, as one cause tends to idle them in many ops."""
+    total = view.total
+    wasteful: list[tuple[Axes, float, list[Op]]] = []
+
+    def likeness(op: Op) -> tuple[object, ...]:
+        return op.signature, op.block, *[(value.type, value.sharding) for value in (*op.operands, *op.results)]
+
+    for alike in grouped((op for op in total.steps[1:] if op.signature.name in CONTRACTIONS), likeness):
+        op, site = alike[0], site_of(alike[0], view.rules)
+        execution = partition(site, [layout_of(value) for value in (*op.operands, *op.results)], total.mesh).execution
+        used = tuple({axis: None for layout in execution.layouts for axes in layout for axis in axes})
+        if (copies := view.copies(op.results[0], used)) > 1:
+            manual = view.placement(op.results[0]).manual_axes
+            idle = tuple(axis for axis in without_axes(total.mesh.axes, used) if axis.name not in manual)
+            seconds = compute_seconds(site, execution, total.hardware) * view.times(op) * len(alike)
+            wasteful.append((idle, seconds * (1 - 1 / copies), alike))
+    for same_axes in grouped(wasteful, lambda entry: entry[0]):
+        idle, _, (op, *_) = max(same_axes, key=lambda entry: entry[1])
+        count, origin, result = (
+            sum(len(entry[2]) for entry in same_axes),
+            view.origin(op),
+            view.placement(op.results[0]),
+        )
+        title = f"{total_size(idle)} devices along {axes_text(idle)} repeat the same {origin.op}"
+        detail = (
+            f"That leaves {counted(count, 'product')} unsplit along it. The dearest makes {result.type} as"
+            f" {layout_text(result.layout)}. Put the axis on a batch or feature dimension."
+        )
+        seconds = math.fsum(entry[1] for entry in same_axes)
+        yield Finding(FindingKind.REPEATED_COMPUTE, title, detail, origin, result, count, seconds)
+
+
+def _uneven_dims(value: Value, layout: Layout) -> list[tuple[int, Axes]]:
+    sizes = value.type.shape if value.type.element_count else ()
+    return [(size, axes) for size, axes in zip(sizes, layout) if axes and size % total_size(axes)]
+
+
+def _does_not_divide(size: int, axes: Axes) -> str:
+    return f"a dimension of {size} does not divide by {axes_text(axes)} ({total_size(axes)} ways)"
+
+
+def _padded(view: ProgramView) -> Iterator[Finding]:
+    """One finding for each size and its axes, as a dimension runs through many values."""
+    buffers = [buffer for buffer in view.total.memory.buffers if buffer.local_bytes]
+    shapes = grouped(buffers, lambda buffer: (buffer.value.type, buffer.layout))
+    uneven = [(dim, alike) for alike in shapes for dim in _uneven_dims(alike[0].value, alike[0].layout)]
+    for entries in grouped(uneven, lambda entry: entry[0]):
+        (size, axes), (first, *_) = entries[0]
+        padded = size + -size % total_size(axes)
+        members = [buffer for _, alike in entries for buffer in alike]
+        held = sum(each.local_bytes for each in members if each.start <= view.total.memory.peak_step <= each.end)
+        detail = f"XLA pads it to {padded}, and masks or moves the padding. Pad it yourself, or split another one."
+        origin, tensor = view.origin(first.value), view.placement(first.value, first.layout)
+        count = len({buffer.value for buffer in members})
+        finding = Finding(FindingKind.UNEVEN, _does_not_divide(size, axes), detail, origin, tensor, count)
+        yield finding._replace(wasted_memory_bytes=round(held * (1 - size / padded)))
+
+
+def _trimmed(view: ProgramView, annotated: Mapping[Value, Layout]) -> Iterator[Finding]:
+    uneven = [(dim, value) for value, layout in annotated.items() for dim in _uneven_dims(value, layout)]
+    for entries in grouped(uneven, lambda entry: entry[0]):
+        dim, first = entries[0]
+        tensor = view.placement(first)
+        detail = (
+            f"Arguments must split evenly, so {tensor.label} is {layout_text(tensor.layout)} and not"
+            f" {layout_text(annotated[first])}. Pad it, or split another dimension."
+        )
+        wasted = sum(
+            tensor_of(value.type).local_bytes(layout_of(value)) - tensor_of(value.type).local_bytes(annotated[value])
+            for _, value in entries
+        )
+        finding = Finding(FindingKind.UNEVEN, _does_not_divide(*dim), detail, view.origin(first), tensor, len(entries))
+        yield finding._replace(wasted_memory_bytes=round(wasted))
+
+
+def _replicated(view: ProgramView, at_peak: Sequence[TensorGroup]) -> Iterator[Finding]:
+    large = [group for group in at_peak if group.tensor.copies > 1 and group.tensor.local_bytes >= _LARGE_TENSOR_BYTES]
+    for alike in grouped(large, lambda group: (group.tensor.type, group.tensor.layout)):
+        origin, tensor, _ = alike[0]
+        wasted = round(sum(group.held_bytes for group in alike) * (1 - 1 / tensor.copies))
+        if wasted >= _LEAST_SHARE_OF_PEAK * view.total.memory.peak_bytes:
+            title = f"{tensor.type} is replicated on {tensor.copies} devices"
+            detail = (
+                f"At the memory peak, {tensor.label} lies as {layout_text(tensor.layout)} and takes"
+                f" {format_bytes(tensor.local_bytes)} on each device. Split it over the axes that it does not use."
+            )
+            count = sum(group.count_in_program for group in alike)
+            yield Finding(FindingKind.REPLICATED, title, detail, origin, tensor, count, wasted_memory_bytes=wasted)

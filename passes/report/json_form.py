@@ -1,0 +1,107 @@
+"""A report as JSON. docs/report.md is the reference; keys are only ever added."""
+
+import math
+from typing import Any
+
+from shardfold.dialect.axes import Axes
+from shardfold.dialect.sharding import Layout
+from shardfold.passes.report.comparison import changes
+from shardfold.passes.report.records import CollectiveGroup, Costs, Origin, Placement, axes_text
+
+Json = dict[str, Any]
+
+
+def json_form(costs: Costs, baseline: Costs | None = None) -> Json:
+    form = {
+        "format_version": 1,
+        "hardware": costs.hardware.name,
+        "hardware_memory_bytes": round(costs.hardware.memory) if math.isfinite(costs.hardware.memory) else None,
+        **_totals(costs),
+        "assumed_trips": costs.assumed_trips,
+        "unbounded_loops": [_origin(loop) for loop in costs.unbounded_loops],
+        "findings": [
+            {
+                "kind": finding.kind.value,
+                "title": finding.title,
+                "detail": finding.detail,
+                **_origin(finding.origin),
+                **_tensor(finding.tensor),
+                "count": finding.count_in_program,
+                "seconds": _rounded(finding.seconds),
+                "sent_bytes": finding.sent_bytes,
+                "wasted_memory_bytes": finding.wasted_memory_bytes,
+            }
+            for finding in costs.findings
+        ],
+        "collectives": [
+            {
+                **_collective(group),
+                "count": group.count_in_program,
+                **_price(group.times, group.sent_bytes, group.seconds),
+            }
+            for group in costs.collectives
+        ],
+        "peak": costs.peak and _origin(costs.peak.origin),
+        "tensors_at_peak": [
+            {
+                **_origin(group.origin),
+                **_tensor(group.tensor),
+                "copies": group.tensor.copies,
+                "count": group.count_in_program,
+                "held_bytes": group.held_bytes,
+            }
+            for group in costs.tensors_at_peak
+        ],
+    }
+    if baseline:
+        differing = [{**_collective(example), **_price(*price)} for example, *price in changes(costs, baseline)]
+        form["against"] = {**_totals(baseline), "changes": differing}
+    return form
+
+
+def _totals(costs: Costs) -> Json:
+    return {
+        "mesh": {axis.name: axis.size for axis in costs.mesh.axes},
+        "sent_bytes": costs.sent_bytes,
+        "flops": costs.flops,
+        "peak_memory_bytes": costs.peak_memory_bytes,
+        "step_seconds": _rounded(costs.step_seconds),
+        "compute_seconds": _rounded(costs.compute_seconds),
+        "communication_seconds": _rounded(costs.communication_seconds),
+    }
+
+
+def _collective(group: CollectiveGroup) -> Json:
+    return {
+        "kind": group.kind.value,
+        "axes": _axes(group.axes),
+        "cause": group.cause.value,
+        **_origin(group.origin),
+        **_tensor(group.tensor),
+        "target_layout": _layout(group.target),
+    }
+
+
+def _price(times: float, sent_bytes: float, seconds: float) -> Json:
+    return {"times": times, "sent_bytes": sent_bytes, "seconds": _rounded(seconds)}
+
+
+def _origin(origin: Origin) -> Json:
+    return {"op": origin.op, "source": origin.source and str(origin.source)}
+
+
+def _tensor(tensor: Placement) -> Json:
+    return {"value": tensor.value, "argument": tensor.argument, "type": tensor.type, "layout": _layout(tensor.layout)}
+
+
+def _layout(layout: Layout) -> list[list[str]]:
+    return list(map(_axes, layout))
+
+
+def _axes(axes: Axes) -> list[str]:
+    return [axes_text((axis,)) for axis in axes]
+
+
+def _rounded(seconds: float) -> float:
+    """The last digits of a sum differ between versions of Python."""
+    return float(f"{seconds:.6g}")

@@ -1,0 +1,148 @@
+"""Answers a report's questions about the ops and values of an inlined, exported graph."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from shardfold.dialect import ops
+from shardfold.dialect.axes import Axes, total_size
+from shardfold.dialect.diagnostics import UNNAMED_FILE, Place
+from shardfold.dialect.factors import Rule, identity_rule
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Layout, Sharding
+from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.cost.execution import tensor_of
+from shardfold.passes.cost.trips import trip_count
+from shardfold.passes.exporting.reshards import layout_of
+from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualComputation, Op, Value
+from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.naming import ValueNames, original_of, source_of
+from shardfold.passes.propagation.projection import Projection
+from shardfold.passes.report.records import Origin, Placement
+
+_Item = TypeVar("_Item")
+_MODULE_FILE = re.compile(r"\.mlir\b|^-$")
+_INSTALLED = re.compile(r".*[/\\](site|dist)-packages[/\\]")
+MOVES = frozenset({ops.RESHARD, ops.CONSTRAINT})
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    """In order of first appearance."""
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+class ProgramView:
+    def __init__(self, graph: Graph, rules: RuleBook, total: Estimate, trips: int, file_name: str | None) -> None:
+        self.graph, self.rules, self.total = graph, rules, total
+        self._assumed_trips, self._file_name = trips, file_name
+        self._names = ValueNames(graph)
+        self._places: dict[int, Place | None] = {}
+        self._times: dict[Block, int] = {}
+        self._callers = {op.callee: op for op in graph.landmarks(ops.CALL) if isinstance(op, Call)}
+        # An inlined op keeps its handle, but is named as in the function that it came from.
+        self._as_read = {id(op.handle): op for function in graph.source_functions for op in function.source_ops}
+
+    def origin(self, subject: Op | Value) -> Origin:
+        if isinstance(subject, Value):
+            subject = original_of(subject)
+            subject = subject.op or subject
+        location = subject.location
+        key = hash(location.attr)
+        if key not in self._places:
+            self._places[key] = (place := source_of(subject)) and self._portable(place)
+        return Origin(_label(subject) if isinstance(subject, Op) else "argument", self._places[key])
+
+    def _portable(self, place: Place) -> Place:
+        file = (self._file_name or place.file) if place.file == UNNAMED_FILE else _short_path(place.file, Path.cwd())
+        return place._replace(file=file)
+
+    def likeness(self, subject: Op | Value) -> Hashable:
+        """Equal for the same op in each layer. Layers share source lines, but not lines of the module's text."""
+        origin = self.origin(subject)
+        is_source = origin.source and origin.source.file != self._file_name
+        return origin if origin.source and is_source and not _MODULE_FILE.search(origin.source.file) else origin.op
+
+    def placement(self, value: Value, layout: Layout | None = None) -> Placement:
+        layout = layout_of(value) if layout is None else layout
+        return Placement(
+            self._names.of(self._before_inlining(original_of(value))),
+            self._names.argument_name(value),
+            str(value.type),
+            value.type.shape,
+            layout,
+            self._mesh_of(value),
+            self._manual_axes(value.block),
+            math.ceil(tensor_of(value.type).local_bytes(layout)),
+            self.copies(value, sum(layout, ())),
+        )
+
+    def copies(self, value: Value, used: Axes) -> int:
+        """How many devices hold or compute the same, if only those axes split the value."""
+        mesh, manual = self._mesh_of(value), self._manual_axes(value.block)
+        partial = value.sharding.unreduced if value.sharding else ()
+        free = total_size(axis for axis in mesh.axes if axis.name not in manual)
+        return max(1, free // total_size({*used, *partial}))
+
+    def _mesh_of(self, value: Value) -> Mesh:
+        return value.sharding.mesh if value.sharding and not value.sharding.mesh.is_empty else self.total.mesh
+
+    def _before_inlining(self, value: Value) -> Value:
+        if value.op:
+            return self._as_read[id(value.op.handle)].results[value.index]
+        owner = value.block.owner
+        if isinstance(owner, Function):
+            return value
+        return self._as_read[id(owner.handle)].regions[owner.regions.index(value.block)].arguments[value.index]
+
+    def _enclosing(self, block: Block) -> list[Op]:
+        enclosing = []
+        while op := (self._callers.get(block.owner) if isinstance(block.owner, Function) else block.owner):
+            enclosing.append(op)
+            block = op.block
+        return enclosing
+
+    def _manual_axes(self, block: Block) -> tuple[str, ...]:
+        manual = (op for op in self._enclosing(block) if isinstance(op, ManualComputation))
+        return tuple(axis for op in manual for axis in op.manual_axes)
+
+    def times(self, op: Op) -> int:
+        """How often it runs in a step."""
+        if op.block not in self._times:
+            trips = [trip_count(loop) for loop in self._enclosing(op.block) if loop.name == ops.WHILE]
+            self._times[op.block] = math.prod(self._assumed_trips if each is None else each for each in trips)
+        return self._times[op.block]
+
+    def rule(self, op: Op) -> Rule | None:
+        return identity_rule(op.results[0].type.shape) if op.name in MOVES else self.rules.rule_of(op)
+
+    def factors_with(self, op: Op, axis: str) -> tuple[frozenset[int], ...]:
+        """For each operand and result, the factors that the axis splits. Empty for an op without a rule."""
+        rule = self.rule(op)
+        return _factors_with(rule, axis, *[value.sharding for value in (*op.operands, *op.results)]) if rule else ()
+
+
+def _label(op: Op) -> str:
+    """What the user wrote: a constraint stays one, although the graph has made it a reshard."""
+    return op.handle.name if op.name in MOVES else op.signature.label
+
+
+@functools.lru_cache(maxsize=1024)
+def _short_path(file: str, working_directory: Path) -> str:
+    """The same on every machine, so that reports can be compared."""
+    path = Path(_INSTALLED.sub("", file))
+    return str(path.relative_to(working_directory)) if working_directory in path.parents else _INSTALLED.sub("", file)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _factors_with(rule: Rule, name: str, *shardings: Sharding | None) -> tuple[frozenset[int], ...]:
+    projections = (Projection(sharding, mapping, rule.factors) for sharding, mapping in zip(shardings, rule.mappings))
+    return tuple(
+        frozenset(factor for factor, axes in projection.axes.items() if any(axis.name == name for axis in axes))
+        for projection in projections
+    )

@@ -1,0 +1,137 @@
+"""The contents of a report. Bytes and seconds are per device and step, and all times are modelled."""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardfold.dialect.axes import Axes
+from shardfold.dialect.diagnostics import Place
+from shardfold.dialect.factors import Shape
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Layout
+from shardfold.passes.cost.collectives import CollectiveKind
+from shardfold.passes.cost.hardware import Hardware
+from shardfold.passes.cost.pricing import Cause
+
+
+class Origin(NamedTuple):
+    """Where in the program something happens."""
+
+    op: str  # its name, or "argument"
+    source: Place | None
+
+
+class Placement(NamedTuple):
+    """A value in one layout."""
+
+    value: str  # as `explain` takes it
+    argument: str | None  # the front end's name for it
+    type: str
+    shape: Shape
+    layout: Layout
+    mesh: Mesh
+    manual_axes: tuple[str, ...]  # within which the shape is already one device's
+    local_bytes: int
+    copies: int  # devices that hold each shard
+
+    @property
+    def label(self) -> str:
+        return self.argument or self.value
+
+
+class CollectiveGroup(NamedTuple):
+    """Collectives that are alike, such as one in every layer. The origin and tensor are those of the first."""
+
+    kind: CollectiveKind
+    axes: Axes
+    cause: Cause
+    origin: Origin
+    tensor: Placement  # before it moves
+    target: Layout
+    count_in_program: int
+    times: int  # all runs of all of them
+    sent_bytes: int
+    seconds: float
+
+
+class TensorGroup(NamedTuple):
+    """Tensors that are alike. The origin and tensor are those of the first."""
+
+    origin: Origin
+    tensor: Placement
+    count_in_program: int
+
+    @property
+    def held_bytes(self) -> int:
+        return self.tensor.local_bytes * self.count_in_program
+
+
+class FindingKind(enum.StrEnum):
+    """Of findings that cost the same, the earlier kind is the more telling."""
+
+    MISSING_RULE = "missing-rule"
+    REMATERIALIZATION = "full-rematerialization"
+    GATHERED_DIMENSION = "gathered-dimension"
+    HALO = "large-halo"
+    LOST_AXIS = "lost-axis"
+    REPEATED_COMPUTE = "repeated-compute"
+    UNEVEN = "uneven-size"
+    REPLICATED = "replicated-tensor"
+
+
+class Finding(NamedTuple):
+    kind: FindingKind
+    title: str
+    detail: str
+    origin: Origin
+    tensor: Placement  # the value to ask `explain` about
+    count_in_program: int
+    seconds: float = 0
+    sent_bytes: int = 0
+    wasted_memory_bytes: int = 0
+
+
+class MemorySample(NamedTuple):
+    """The highest point of a stretch of the program."""
+
+    step: int
+    held_bytes: int
+    origin: Origin
+
+
+@dataclass(frozen=True, repr=False)
+class Costs:
+    """Every list is sorted, dearest first."""
+
+    name: str | None  # of the input file
+    hardware: Hardware
+    mesh: Mesh
+    sent_bytes: int
+    flops: int
+    peak_memory_bytes: int
+    compute_seconds: float
+    communication_seconds: float
+    findings: tuple[Finding, ...]
+    collectives: tuple[CollectiveGroup, ...]
+    tensors_at_peak: tuple[TensorGroup, ...]
+    memory: tuple[MemorySample, ...]  # in program order
+    assumed_trips: int
+    unbounded_loops: tuple[Origin, ...]
+
+    @property
+    def step_seconds(self) -> float:
+        return self.compute_seconds + self.communication_seconds
+
+    @property
+    def peak(self) -> MemorySample | None:
+        return max(self.memory, key=lambda sample: sample.held_bytes, default=None)
+
+
+def axes_text(axes: Axes) -> str:
+    """Such as `data*model`; part of an axis is `data:(1)2`."""
+    return "*".join(axis.name if axis.is_whole else f"{axis.name}:({axis.pre_size}){axis.size}" for axis in axes)
+
+
+def layout_text(layout: Layout) -> str:
+    """Such as `[data, -, model]`."""
+    return f"[{', '.join(axes_text(axes) or '-' for axes in layout)}]"

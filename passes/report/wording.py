@@ -1,0 +1,153 @@
+"""The phrases and tables that the terminal, notebook and page forms of a report share. All is unescaped text."""
+
+import math
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+from shardfold.passes.report.comparison import changes
+from shardfold.passes.report.records import CollectiveGroup, Costs, Finding, Origin, Placement, axes_text, layout_text
+from shardfold.passes.units import format_bytes, format_flops, format_seconds
+
+
+class Figure(NamedTuple):
+    """A cell that sorts by its amount."""
+
+    text: str
+    amount: float
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Row(NamedTuple):
+    cells: tuple[Figure | str, ...]
+    tensor: Placement
+
+
+class Table(NamedTuple):
+    title: str
+    header: tuple[str, ...]
+    rows: list[Row]
+
+
+class Total(NamedTuple):
+    label: str
+    text: str
+    remark: str
+
+
+def heading(costs: Costs) -> str:
+    devices = f"{costs.mesh.device_count:,} devices ({costs.mesh})" if costs.mesh.axes else "one device"
+    return f"Per device and step, on {devices}, assuming {costs.hardware.name} hardware"
+
+
+def totals(costs: Costs, baseline: Costs | None) -> list[Total]:
+    def total(label: str, field: str, written: Callable[[float], str], remark: str) -> Total:
+        amount = getattr(costs, field)
+        if baseline:
+            other = getattr(baseline, field)
+            ratio = f"{amount / other:.3g} times " if other else ""
+            remark = f"{ratio}{'the' if other else 'against'} {written(other)} of {baseline.name or 'the other module'}"
+        return Total(label, written(amount), remark)
+
+    shares = (
+        f"{format_seconds(costs.compute_seconds)} compute + {format_seconds(costs.communication_seconds)} collectives"
+    )
+    runs = sum(group.times for group in costs.collectives)
+    capacity = f"of {format_bytes(costs.hardware.memory)}, " if math.isfinite(costs.hardware.memory) else ""
+    peak = f"{capacity}at {origin_text(costs.peak.origin)}" if costs.peak else ""
+    return [
+        total("Modelled step time", "step_seconds", format_seconds, shares),
+        total("Sent", "sent_bytes", format_bytes, f"in {counted(runs, 'collective')}"),
+        total("Compute", "flops", format_flops, "in dots and convolutions"),
+        total("Peak memory", "peak_memory_bytes", format_bytes, peak),
+    ]
+
+
+def notices(costs: Costs, baseline: Costs | None) -> list[str]:
+    found = []
+    if loops := costs.unbounded_loops + (baseline.unbounded_loops if baseline else ()):
+        places = ", ".join(
+            [*(str(loop.source or "an unknown place") for loop in loops[:3]), *["..."][: len(loops) > 3]]
+        )
+        found.append(
+            f"Assumed {counted(costs.assumed_trips, 'trip')} for {counted(len(loops), 'loop')} whose bound is known"
+            f" only at run time ({places}). Set the number with --trips."
+        )
+    if costs.peak_memory_bytes > costs.hardware.memory:
+        found.append(f"The estimated peak does not fit in the {format_bytes(costs.hardware.memory)} of one device.")
+    return found
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def origin_text(origin: Origin) -> str:
+    return f"{origin.op}, {_line(origin)}" if origin.source else origin.op
+
+
+def _line(origin: Origin) -> str:
+    place = origin.source
+    return "" if place is None else f"{place.file}:{place.line}" if place.line else place.file
+
+
+def finding_place(finding: Finding) -> str:
+    others = f", and {finding.count_in_program - 1:,} more like it" if finding.count_in_program > 1 else ""
+    return origin_text(finding.origin) + others
+
+
+def finding_price(finding: Finding, costs: Costs) -> str:
+    parts = []
+    if finding.seconds:
+        parts.append(f"{format_seconds(finding.seconds)}, {finding.seconds / costs.step_seconds:.0%} of the step")
+    if finding.sent_bytes:
+        parts.append(f"{format_bytes(finding.sent_bytes)} sent")
+    if finding.wasted_memory_bytes:
+        parts.append(f"{format_bytes(finding.wasted_memory_bytes)} of memory")
+    return "; ".join(parts)
+
+
+def explain_command(finding: Finding, costs: Costs) -> str:
+    if costs.name is None:
+        return f"shardfold.explain(module, {finding.tensor.value!r})"
+    guard = ["--"] if costs.name.startswith("-") and costs.name != "-" else []
+    return shlex.join(["shardfold", "explain", *guard, costs.name, finding.tensor.value])
+
+
+def tables(costs: Costs, baseline: Costs | None) -> list[Table]:
+    """Those that have rows."""
+    header = ("Time", "Sent", "Runs", "Collective", "Over", "Cause", "Tensor", "Layout", "Op", "Source")
+    differing = [_collective_row(*change, signed=True) for change in changes(costs, baseline)] if baseline else []
+    collectives = [_collective_row(group, group.times, group.sent_bytes, group.seconds) for group in costs.collectives]
+    tensors = [
+        Row(
+            (
+                *(Figure(format_bytes(amount), amount) for amount in (group.held_bytes, group.tensor.local_bytes)),
+                *(Figure(f"{count:,}", count) for count in (group.count_in_program, group.tensor.copies)),
+                *(group.tensor.type, layout_text(group.tensor.layout), group.tensor.label),
+                *(group.origin.op, _line(group.origin)),
+            ),
+            group.tensor,
+        )
+        for group in costs.tensors_at_peak
+    ]
+    found = [
+        Table(f"Collectives that differ from {(baseline and baseline.name) or 'the other module'}", header, differing),
+        Table("Collectives", header, collectives),
+        Table(
+            "Tensors at the memory peak",
+            ("Held", "Each", "Count", "Copies", "Tensor", "Layout", "Value", "Op", "Source"),
+            tensors,
+        ),
+    ]
+    return [table for table in found if table.rows]
+
+
+def _collective_row(group: CollectiveGroup, times: int, sent_bytes: int, seconds: float, signed: bool = False) -> Row:
+    plus = "+" if signed and times > 0 else ""
+    figures = ((format_seconds(seconds), seconds), (format_bytes(sent_bytes), sent_bytes), (f"{times:,}", times))
+    move = " -> ".join(map(layout_text, dict.fromkeys((group.tensor.layout, group.target))))
+    words = (group.kind.value, axes_text(group.axes), group.cause.value, group.tensor.type, move, group.origin.op)
+    return Row((*(Figure(plus + text, amount) for text, amount in figures), *words, _line(group.origin)), group.tensor)

@@ -1,0 +1,65 @@
+"""`shardfold.report`."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from shardfold.api.loading import load
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.rules.user import UserRules
+from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware, find_hardware
+from shardfold.passes.propagate import rule_book
+from shardfold.passes.report.analysis import analyze
+from shardfold.passes.report.json_form import json_form
+from shardfold.passes.report.notebook import notebook_html
+from shardfold.passes.report.records import Costs
+from shardfold.passes.report.text import report_text
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Costs):
+    """What a module costs per device and step, and why. Print it, or read its fields."""
+
+    baseline: Costs | None = None  # the costs of the module that it is compared with
+
+    def __repr__(self) -> str:
+        return report_text(self, self.baseline)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self, self.baseline)
+
+    def to_json(self) -> str:
+        """The text that `shardfold report --json` writes."""
+        return json.dumps(json_form(self, self.baseline), indent=2)
+
+
+def report(
+    module: ir.Module,
+    *,
+    hardware: str | os.PathLike[str] | Hardware = DEFAULT_HARDWARE,
+    trips: int = 1,
+    rules: UserRules = None,
+    against: ir.Module | None = None,
+) -> Report:
+    """Predicts what XLA will make of a module, without compiling it. The module is left as it is.
+
+    Args:
+        module: A module, before or after propagation, or anything else that `load` takes.
+        hardware: A preset's name, or the path of a TOML file.
+        trips: How often a loop runs whose bound is known only at run time.
+        rules: As for `propagate`.
+        against: Another module, to compare with.
+
+    Raises:
+        ShardfoldError: An argument is invalid, or the module cannot be propagated.
+    """
+    if not isinstance(trips, int) or trips < 1:
+        raise ShardfoldError(f"trips is {trips!r}, but must be a whole number, at least 1")
+    assumed = find_hardware(hardware)
+
+    def costs_of(source: ir.Module) -> Costs:
+        copy = load(source)
+        return analyze(copy.operation, rule_book(rules), assumed, trips)
+
+    return Report(**vars(costs_of(module)), baseline=None if against is None else costs_of(against))
