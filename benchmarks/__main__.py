@@ -5,7 +5,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import CORPUS, Setup, machine
+from benchmarks.harness import CORPUS, Setup, compile_shardfold, machine
 
 # A section is a module of this package with a `run(setup)` that prints its tables.
 SECTIONS = [
@@ -28,6 +28,7 @@ def main() -> None:
         parser.error(f"{arguments.corpus} is not a directory")
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
+    compile_shardfold()
     print(machine())
     with tempfile.TemporaryDirectory(prefix="shardfold-benchmarks-") as scratch:
         setup = Setup(arguments.corpus, Path(scratch), arguments.repeats, arguments.only)

@@ -1,5 +1,6 @@
 """What the sections share: the corpus, fresh processes, and Markdown tables."""
 
+import compileall
 import json
 import lzma
 import os
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
+
+import shardfold
 
 CORPUS = Path(__file__).parent / "corpus"
 _ROOT = Path(__file__).parent.parent
@@ -46,6 +49,13 @@ class Setup:
         """The fastest run of each. They take turns, so that a busy spell of the machine hits all alike."""
         rounds = [[rival() for rival in rivals] for _ in range(self.repeats)]
         return [min(runs) for runs in zip(*rounds)]
+
+
+def compile_shardfold() -> None:
+    """Gives a checkout the bytecode that installing a wheel would, even under PYTHONDONTWRITEBYTECODE."""
+    package = Path(shardfold.__path__[0])
+    for folder in (package, *filter(Path.is_symlink, package.iterdir())):
+        compileall.compile_dir(folder, quiet=2)
 
 
 def script(name: str) -> str:

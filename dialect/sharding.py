@@ -85,7 +85,9 @@ class Sharding:
 
     @property
     def is_uninformative(self) -> bool:
-        """Fully open, and naming no axis."""
+        """Fully open, and naming no axis or device."""
+        if self.mesh.is_single_device:
+            return False
         return not (self.replicated or self.unreduced or any(dim.closed or dim.axes for dim in self.dims))
 
     def closed(self) -> "Sharding":

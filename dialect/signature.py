@@ -14,6 +14,7 @@ _STRUCTURAL = (
     ops.EDGE_OWNERS
     | ops.EDGES
     | ops.DOTS
+    | ops.SDY_COLLECTIVES
     | {ops.CALL, ops.CONSTRAINT, ops.BARRIER, ops.GROUP, ops.CONCATENATE, ops.RESHARD}
 )
 _KEEPS_CONSTANT = ops.CONSTANTS | {ops.IOTA, ops.BROADCAST, ops.RESHAPE, ops.SLICE} | ops.ELEMENTWISE - {ops.CONSTRAINT}

@@ -17,8 +17,9 @@ def set_function_results(graph: Graph) -> None:
     for function in graph.functions:
         for result, returned in zip(function.results, function.body.returned if function.has_body else ()):
             sharding = returned.sharding
-            if function not in entries or (not result.sharding and sharding and not sharding.mesh.is_single_device):
-                result.sharding = sharding
+            if sharding and sharding.mesh.is_single_device:
+                sharding = None
+            result.sharding = (result.sharding if function in entries else None) or sharding
 
 
 def merge_function_copies(graph: Graph) -> None:
@@ -39,7 +40,7 @@ def adopt_callee_results(graph: Graph) -> None:
     with Edits() as edits:
         for call in _all_calls(graph):
             adopted = filled(call.callee.results)
-            for result, new in reversed(list(zip(call.results, adopted))):
+            for result, new in zip(call.results, adopted):
                 old = result.sharding
                 result.sharding = new = new or (old and Sharding.empty(old.mesh, result.type.rank, closed=True))
                 if new and not are_equivalent(old, new):
@@ -49,10 +50,21 @@ def adopt_callee_results(graph: Graph) -> None:
 def reshard_call_operands(graph: Graph) -> None:
     with Edits() as edits:
         for call in _all_calls(graph):
-            for index, (operand, argument) in enumerate(zip(call.operands, call.callee.body.arguments)):
-                have, want = operand.sharding, argument.sharding
+            for index, (operand, want) in enumerate(zip(call.operands, filled(call.callee.body.arguments))):
+                have = operand.sharding
                 if have is not want and not are_equivalent(have, want):
-                    want = want or (have and Sharding.empty(have.mesh, operand.type.rank, closed=True))
-                    reshard = edits.unary(ops.RESHARD, operand, want)
-                    edits.insert_after(operand, reshard)
-                    edits.rewire(call, index, reshard.results[0])
+                    want = want or (have and Sharding.empty(have.mesh, operand.type.rank))
+                    assert want is not None
+                    for sharding in _route(have, want.closed()):
+                        reshard = edits.unary(ops.RESHARD, operand, sharding)
+                        edits.insert_after(operand, reshard)
+                        operand = reshard.results[0]
+                    edits.rewire(call, index, operand)
+
+
+def _route(have: Sharding | None, want: Sharding) -> list[Sharding]:
+    """Data passes between meshes with different axes only while it is replicated."""
+    if have is None or have.mesh.axes == want.mesh.axes:
+        return [want]
+    split = [sharding for sharding in (have, want) if not sharding.is_empty]
+    return [*(Sharding.empty(sharding.mesh, len(sharding.dims), closed=True) for sharding in split), want]

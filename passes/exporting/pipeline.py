@@ -31,9 +31,9 @@ def export_graph(graph: Graph, rules: RuleBook, *, like_shardy: bool, merge_copi
     # Before closing, as open and closed dimensions are trimmed differently.
     trim_boundaries(graph)
     graph.map_shardings(Sharding.closed)
-    reshard_call_operands(graph)
     if like_shardy:
         reshard_single_device_ops(graph)
+    reshard_call_operands(graph)
     insert_minimal_reshards(graph, rules)
     erase_dead_ops(graph)
     drop_rules(graph)

@@ -89,7 +89,10 @@ def copy_block(block: Block, target: Block, copies: dict[Value, Value]) -> None:
     target.arguments = [Argument(value.type, target, value.index, value.sharding) for value in block.arguments]
     copies.update(zip(block.arguments, target.arguments))
     target.ops = [copy_op(op, copies, target) for op in block.ops]
-    target.landmarks = [] if block.landmarks == [] else None
+
+
+def _surviving(listed: list[Op]) -> list[Op]:
+    return [op for op in listed if op.state != ERASED]
 
 
 class Edits:
@@ -115,9 +118,7 @@ class Edits:
             if block in self._grown:
                 self._rebuild(block, anchors)
             else:
-                block.ops = [op for op in block.ops if op.state != ERASED]
-                if block.landmarks:
-                    block.landmarks = [op for op in block.landmarks if op.state != ERASED]
+                block.ops, block.landmarks = _surviving(block.ops), block.landmarks and _surviving(block.landmarks)
 
     def unary(self, name: str, operand: Value, sharding: Sharding | None, block: Block | None = None) -> Op:
         """A new reshard, constraint or edge, not yet placed."""

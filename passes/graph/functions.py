@@ -1,10 +1,12 @@
 """The call graph: its order, unused functions, and copies."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.graph.editing import copy_block
-from shardfold.passes.graph.limits import MAX_OPS
+from shardfold.passes.graph.limits import MAX_FUNCTIONS, MAX_OPS
 from shardfold.passes.graph.nodes import Call, Function, Graph, Value
 
 
@@ -26,16 +28,41 @@ def callees_first(graph: Graph) -> list[Function]:
     return list(done)
 
 
+class Size(NamedTuple):
+    ops: int = 0
+    functions: int = 0
+
+    def plus(self, others: Iterable["Size"]) -> "Size":
+        return Size(*map(sum, zip(self, *others)))
+
+    @property
+    def is_excessive(self) -> bool:
+        return self.ops > MAX_OPS or self.functions > MAX_FUNCTIONS
+
+    def refusal(self, cause: str, location: ir.Location) -> ShardfoldError:
+        made = f"{self.ops:,} ops in {self.functions:,} functions" if self.functions else f"{self.ops:,} ops"
+        limits = f"{MAX_OPS:,} ops and {MAX_FUNCTIONS:,} functions"
+        return ShardfoldError(f"{cause} makes at least {made}; the limit is {limits}", location)
+
+
+def expanded_size(function: Function, by_origin: Mapping[str, Size]) -> Size:
+    """With a copy of its callee for each call."""
+    nested = [len(region.ops) for op in function.body.walk_landmarks() for region in op.regions]
+    own = Size(len(function.body.ops) + sum(nested), 1)
+    return own.plus([by_origin[call.callee.origin] for call in function.calls()])
+
+
 def check_expanded_size(graph: Graph) -> None:
     """Refuses, before any copy is made, a call tree too large to copy out."""
-    sizes: dict[Function, int] = {}
+    sizes: dict[str, Size] = {}
     for function in callees_first(graph):
-        sizes[function] = len(function.source_ops) + sum(sizes[call.callee] for call in function.calls())
-        if sizes[function] > MAX_OPS:
-            raise ShardfoldError(
-                f"@{function.name} has {sizes[function]:,} ops once its calls are expanded; the limit is {MAX_OPS:,}",
-                function.handle.location,
-            )
+        sizes[function.origin] = size = expanded_size(function, sizes)
+        if size.is_excessive:
+            raise size.refusal(f"expanding the calls in @{function.origin}", function.handle.location)
+    called = {call.callee for function in graph.functions for call in function.calls()}
+    total = Size().plus([sizes[function.origin] for function in graph.functions if function not in called])
+    if total.is_excessive:
+        raise total.refusal("expanding the module's calls", graph.module.location)
 
 
 def drop_unused_functions(graph: Graph) -> None:

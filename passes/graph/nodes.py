@@ -31,7 +31,7 @@ class Arena:
         for block in self.blocks:
             if isinstance(block.owner, Function):
                 block.owner.source_ops = []
-            del block.owner, block.ops, block.landmarks, block.arguments
+            del block.owner, block.ops, block._landmarks, block._walked_landmarks, block.arguments
         self.blocks.clear()
         remaining = self.ops
         while remaining:
@@ -145,7 +145,7 @@ class ManualComputation(Op):
 class Block:
     """The one block of a region."""
 
-    __slots__ = ("arena", "arguments", "handle", "landmarks", "ops", "owner")
+    __slots__ = ("_landmarks", "_walked_landmarks", "arena", "arguments", "handle", "ops", "owner")
 
     def __init__(self, owner: "Op | Function", handle: Any) -> None:
         self.owner = owner
@@ -154,8 +154,23 @@ class Block:
         self.arena.blocks.append(self)
         self.arguments: list[Argument] = []
         self.ops: list[Op] = []
-        # The landmarks among `ops`, so that most steps need not scan them all. None if unknown.
-        self.landmarks: list[Op] | None = None
+        self._landmarks: list[Op] | None = None
+        self._walked_landmarks: Sequence[Op] | None = None
+
+    @property
+    def landmarks(self) -> list[Op] | None:
+        """The landmarks among `ops`, so that most steps need not scan them all. Set it to None when `ops` changes."""
+        return self._landmarks
+
+    @landmarks.setter
+    def landmarks(self, landmarks: list[Op] | None) -> None:
+        self._landmarks = landmarks
+        block = self
+        while True:
+            block._walked_landmarks = None
+            if not isinstance(block.owner, Op):
+                break
+            block = block.owner.block
 
     @property
     def returned(self) -> list[Value]:
@@ -170,25 +185,30 @@ class Block:
 
     def walk(self) -> list[Op]:
         """Every op in text order, each before those nested in it."""
-        return _flattened(self.ops, Block.walk) if self.landmarks != [] else self.ops[:]
+        if self._landmarks == []:  # and so no regions
+            return self.ops[:]
+        walked: list[Op] = []
+        for op in self.ops:
+            walked.append(op)
+            if op.regions:
+                for region in op.regions:
+                    walked += region.walk()
+        return walked
 
     def own_landmarks(self) -> list[Op]:
-        if self.landmarks is None:
-            self.landmarks = [op for op in self.ops if op.signature.is_landmark]
-        return self.landmarks
+        if self._landmarks is None:
+            self._landmarks = [op for op in self.ops if op.signature.is_landmark]
+        return self._landmarks
 
-    def walk_landmarks(self) -> list[Op]:
-        return _flattened(self.own_landmarks(), Block.walk_landmarks) if self.landmarks != [] else []
-
-
-def _flattened(outer: list[Op], inner: Callable[[Block], list[Op]]) -> list[Op]:
-    walked: list[Op] = []
-    for op in outer:
-        walked.append(op)
-        if op.regions:
-            for region in op.regions:
-                walked += inner(region)
-    return walked
+    def walk_landmarks(self) -> Sequence[Op]:
+        if self._walked_landmarks is None:
+            self._walked_landmarks = walked = []
+            for op in self.own_landmarks():
+                walked.append(op)
+                for region in op.regions:
+                    if region._landmarks != []:
+                        walked += region.walk_landmarks()
+        return self._walked_landmarks
 
 
 class Function:

@@ -8,6 +8,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.attributes import attributes_of
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
@@ -73,6 +74,12 @@ def read_graph(module: ir.Operation, *, true_use_order: bool = False) -> Graph:
     return reader.graph
 
 
+def _check_size(mesh: Mesh, owner: Any) -> None:
+    if mesh.device_count > MAX_DEVICES:
+        message = f"the mesh {mesh} has {mesh.device_count:,} devices; the limit is {MAX_DEVICES:,}"
+        raise ShardfoldError(message, owner.location)
+
+
 class _Reader:
     def __init__(self, module: ir.Operation) -> None:
         self.graph = Graph(module)
@@ -93,11 +100,9 @@ class _Reader:
             attributes: Any = handle.attributes
             if handle.name == ops.MESH:
                 name = attributes["sym_name"].value
-                mesh = graph.meshes[name] = sdy_attributes.read_mesh(attributes["mesh"], name)
+                graph.meshes[name] = sdy_attributes.read_mesh(attributes["mesh"], name)
                 graph.mesh_handles[name] = handle
-                if mesh.device_count > MAX_DEVICES:
-                    message = f"mesh @{name} has {mesh.device_count:,} devices; the limit is {MAX_DEVICES:,}"
-                    raise ShardfoldError(message, handle.location)
+                _check_size(graph.meshes[name], handle)
             elif handle.name == ops.FUNCTION:
                 name = attributes["sym_name"].value
                 is_public = "sym_visibility" not in attributes or attributes["sym_visibility"].value != "private"
@@ -130,7 +135,7 @@ class _Reader:
         if len(blocks) > 1:
             raise ShardfoldError(f"'{owner.name}' has several blocks in one region; StableHLO has one", owner.location)
         block.handle = blocks[0]
-        block.landmarks = []
+        block.own_landmarks()  # none so far; `read_any_op` adds to them
         handles = block.handle.arguments
         for index in range(len(handles)):  # as everywhere here: iterating ends with a costly exception
             handle = handles[index]
@@ -294,6 +299,8 @@ class _Reader:
                 shardings = [sdy_attributes.read_sharding(entry, self.graph.meshes) for entry in entries]
             except ShardfoldError as error:
                 raise ShardfoldError(error.args[0], owner.location) from None
+            for mesh in {sharding.mesh for sharding in shardings if sharding.mesh.name is None}:
+                _check_size(mesh, owner)
             self.shardings[hash(attribute)] = shardings
             self.graph.source_shardings.update(dict.fromkeys(shardings))
         return shardings

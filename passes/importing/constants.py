@@ -3,10 +3,15 @@
 from operator import attrgetter
 
 from shardfold.dialect import ops
-from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.graph.editing import Edits, copy_op
-from shardfold.passes.graph.functions import SymbolNamer, callees_first, drop_unused_functions, give_own_callees
-from shardfold.passes.graph.limits import MAX_OPS
+from shardfold.passes.graph.functions import (
+    Size,
+    SymbolNamer,
+    callees_first,
+    drop_unused_functions,
+    expanded_size,
+    give_own_callees,
+)
 from shardfold.passes.graph.nodes import ERASED, Call, Function, Graph, Op, Value
 
 _POSITION = attrgetter("position")
@@ -23,8 +28,8 @@ class _Splitter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.namer = SymbolNamer(graph)
-        self.constant_functions: set[Function] = set()
-        self.copy_budget = MAX_OPS
+        self.constant_functions: dict[str, Size] = {}
+        self.copied = Size()
         self.groups: dict[Op, list[Op]] = {}
 
     def split_function(self, function: Function) -> None:
@@ -53,16 +58,17 @@ class _Splitter:
                         shared.add(result)
             if not op.results:
                 unused.append(op)
-        if function.has_body and all(map(self.is_of_constant_kind, walked)):
-            self.constant_functions.add(function)
+        is_constant = function.has_body and all(map(self.is_of_constant_kind, walked))
         with Edits() as edits:
             if shared:
                 self.give_own_copies(walked, constant, shared, edits)
         with Edits() as edits:
             _erase_unused([*unused, *(value.op for value in shared - constant if value.op)], constant, edits)
+        if is_constant:
+            self.constant_functions[function.origin] = expanded_size(function, self.constant_functions)
 
     def calls_constant_function(self, op: Op) -> bool:
-        return isinstance(op, Call) and op.callee in self.constant_functions
+        return isinstance(op, Call) and op.callee.origin in self.constant_functions
 
     def is_of_constant_kind(self, op: Op) -> bool:
         return op.signature.may_be_constant or op.name in (ops.GROUP, ops.RETURN) or self.calls_constant_function(op)
@@ -76,15 +82,19 @@ class _Splitter:
             for user, _ in value.uses
             if not (user.results and user.results[0] in constant) and user.signature.name != ops.GROUP
         }
-        for consumer in sorted(consumers, key=_POSITION):
-            if not consumer.results and self.calls_constant_function(consumer) and constant >= {*consumer.operands}:
-                continue
-            for index, operand in enumerate(consumer.operands):
-                if operand in shared:
-                    edits.rewire(consumer, index, self.copy_expression(operand, edits))
+        # All copies are counted before any is made.
+        wanted = [
+            (consumer, index, self.expression_of(operand))
+            for consumer in sorted(consumers, key=_POSITION)
+            if consumer.results or not (self.calls_constant_function(consumer) and constant >= {*consumer.operands})
+            for index, operand in enumerate(consumer.operands)
+            if operand in shared
+        ]
+        for consumer, index, members in wanted:
+            edits.rewire(consumer, index, self.copy_expression(members, edits)[consumer.operands[index]])
 
-    def copy_expression(self, root: Value, edits: Edits) -> Value:
-        """Copies down to, but not including, scalars. Each copy stands just before its original."""
+    def expression_of(self, root: Value) -> list[Op]:
+        """The ops that compute it, in text order, down to but not including scalars."""
         members: set[Op] = set()
         pending = [root]
         while pending:
@@ -93,11 +103,16 @@ class _Splitter:
             if op not in members:
                 members.add(op)
                 pending += [operand for operand in op.operands if operand.type.rank]
-        self.copy_budget -= len(members)
-        if self.copy_budget < 0:
-            raise ShardfoldError(f"copying constants for each use makes over {MAX_OPS:,} ops", root.location)
+        callees = [self.constant_functions[op.callee.origin] for op in members if isinstance(op, Call)]
+        self.copied = self.copied.plus([Size(len(members)), *callees])
+        if self.copied.is_excessive:
+            raise self.copied.refusal("copying constants for each use", root.location)
+        return sorted(members, key=_POSITION)
+
+    def copy_expression(self, members: list[Op], edits: Edits) -> dict[Value, Value]:
+        """Each copy stands just before its original."""
         copies: dict[Value, Value] = {}
-        for op in sorted(members, key=_POSITION):
+        for op in members:
             copy = copy_op(op, copies, op.block)
             edits.insert_before(op, copy)
             if isinstance(copy, Call):
@@ -107,7 +122,7 @@ class _Splitter:
             for result in op.results:
                 if not result.type.rank:
                     del copies[result]
-        return copies[root]
+        return copies
 
     def groups_on(self, op: Op) -> list[Op]:
         if op not in self.groups:

@@ -10,6 +10,21 @@ from shardfold.passes.graph.nodes import Graph, ManualComputation, Op, Value
 
 def merge_groups(graph: Graph) -> None:
     """Afterwards each value is in one group at most, once, and the ids count from 0."""
+    seen: set[Value] = set()
+    with Edits() as edits:
+        for number, memberships in enumerate(joined_groups(graph)):
+            signature = Signature(
+                ops.GROUP, (), {"group_id": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number)}
+            )
+            for op in memberships:
+                op.signature = signature
+                if op.operands[0] in seen:
+                    edits.erase(op)
+                seen.add(op.operands[0])
+
+
+def joined_groups(graph: Graph) -> list[list[Op]]:
+    """The `sharding_group` ops of each group, in text order. Groups that share a value are one."""
     memberships = graph.landmarks(ops.GROUP)
     parents: dict[int, int] = {}
 
@@ -23,20 +38,12 @@ def merge_groups(graph: Graph) -> None:
     for op in memberships:
         group = op.signature.get("group_id")
         parents[root_of(group)] = root_of(first_group.setdefault(op.operands[0], group))
-    leaders: dict[int, tuple[Op, Signature]] = {}
-    seen: set[Value] = set()
-    with Edits() as edits:
-        for op in memberships:
-            root = root_of(op.signature.get("group_id"))
-            if root not in leaders:
-                number = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), len(leaders))
-                leaders[root] = op, Signature(ops.GROUP, (), {"group_id": number})
-            leader, signature = leaders[root]
-            _check_alike(op, leader)
-            op.signature = signature
-            if op.operands[0] in seen:
-                edits.erase(op)
-            seen.add(op.operands[0])
+    groups: dict[int, list[Op]] = {}
+    for op in memberships:
+        joined = groups.setdefault(root_of(op.signature.get("group_id")), [])
+        joined.append(op)
+        _check_alike(op, joined[0])
+    return list(groups.values())
 
 
 def _check_alike(op: Op, leader: Op) -> None:

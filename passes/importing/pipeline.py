@@ -22,6 +22,7 @@ def import_graph(graph: Graph, *, share_callees: bool = False) -> None:
     # After size-one axes are gone, as it brings the manual ones back.
     clean_up_manual_axes(graph)
     if not share_callees:
+        check_expanded_size(graph)  # again, as the copies of constants are about to be multiplied
         flatten_call_graph(graph)
     add_edges(graph)
     # After the edges, since a constraint on an edge's target moves rather than being copied.

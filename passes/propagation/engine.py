@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from shardfold.dialect.diagnostics import Warn, ignore_warning
 from shardfold.passes.graph.nodes import Graph, Op
 from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.propagation.collectives import collective_ends, restore_collectives
 from shardfold.passes.propagation.driver import Driver, Observer
 from shardfold.passes.propagation.groups import initialize_groups
 from shardfold.passes.propagation.network import Network
@@ -32,6 +33,7 @@ def propagate_graph(
     """Extends the graph's shardings and erases its dead ops. Returns one op of each kind that lacks a rule."""
     groups = initialize_groups(graph, warn)
     network = Network(graph, rules, sweeps_of_round(schedule.strategy, op_priorities=schedule.op_priorities), groups)
+    collectives = collective_ends(graph)
     driver = Driver(network, observers)
     for observer in observers:
         observer.start(network)
@@ -51,4 +53,5 @@ def propagate_graph(
     driver.finish()
     for observer in observers:
         observer.finish()
+    restore_collectives(collectives)
     return network.unknown_ops

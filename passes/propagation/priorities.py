@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from shardfold.dialect.axes import truncated
 from shardfold.dialect.sharding import Dim, Sharding
 from shardfold.passes.graph.nodes import Value
 
@@ -31,8 +32,13 @@ def park(values: Iterable[Value]) -> list[Parked]:
 
 def unparked(sharding: Sharding, originals: dict[int, Dim]) -> Sharding:
     """The other dimensions keep what they have gained meanwhile."""
-    freed = {axis for dim in originals.values() for axis in dim.axes}
+    freed = [axis for dim in originals.values() for axis in dim.axes]
+
+    def beside_freed(dim: Dim) -> Dim:
+        # A group, or the edge of a manual computation, can overwrite the reservation.
+        return dim.with_axes(truncated(dim.axes, lambda axis, _: axis.clipped(freed)))
+
     return sharding.replace(
-        dims=[originals.get(index, dim) for index, dim in enumerate(sharding.dims)],
+        dims=[originals.get(index) or beside_freed(dim) for index, dim in enumerate(sharding.dims)],
         replicated=tuple(axis for axis in sharding.replicated if axis not in freed),
     )

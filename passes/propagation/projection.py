@@ -88,8 +88,10 @@ class Projection:
         dims = [Dim(axes, dim.closed) for axes, dim in zip(layout, _dims_of(self.sharding, self.mapping))]
         if self.sharding is None:
             return Sharding(mesh, dims) if any(layout) else None
-        new = self.sharding.replace(mesh=mesh, dims=dims)
-        return None if new is self.sharding else new
+        # Shardy also writes a mere change of symbol for the same mesh, and two ops can then do so for ever.
+        if self.sharding.dims == tuple(dims) and self.sharding.mesh.contents == mesh.contents:
+            return None
+        return self.sharding.replace(mesh=mesh, dims=dims)
 
 
 def _dims_of(sharding: Sharding | None, mapping: TensorMapping) -> Sequence[Dim]:

@@ -1,6 +1,7 @@
 """Small random modules that exercise every construct that propagation crosses."""
 
 import itertools
+import math
 import random
 
 AXES = {"a": 2, "b": 4, "c": 6, "u": 1}
@@ -20,25 +21,45 @@ def names(values):
     return ", ".join(name for name, _ in values)
 
 
-def random_program(seed, *, priorities=True):
-    return _Generator(random.Random(seed), priorities).module()
+def random_program(seed, *, priorities=True, exotic=False):
+    """`exotic` adds further meshes, tokens, collectives and side effects, with which a program cannot be run."""
+    return _Generator(random.Random(seed), priorities, exotic).module()
 
 
 class _Generator:
     """A value is a pair of name and shape, and a scope is the list of values in sight."""
 
-    def __init__(self, rng, priorities):
-        self.rng, self.priorities = rng, priorities
+    def __init__(self, rng, priorities, exotic):
+        self.rng, self.priorities, self.exotic = rng, priorities, exotic
         self.numbers = itertools.count()
         self.callees = []
         self.manual_axes = set()
         self.groups = {}
 
     def module(self):
+        constants = [self.constant_function(index) for index in range(self.rng.randrange(3) if self.exotic else 0)]
         functions = [self.function(f"private @f{index}") for index in range(self.rng.choice([0, 0, 1, 2, 3]))]
         functions.insert(self.rng.choice([0, len(functions)]), self.function("@main"))
         mesh = ", ".join(f'"{name}"={size}' for name, size in AXES.items())
-        return "\n".join([f"sdy.mesh @m = <[{mesh}]>", *functions])
+        meshes = [f"sdy.mesh @m = <[{mesh}]>"]
+        if self.exotic:
+            meshes += [
+                f"sdy.mesh @reversed = <[{mesh}], device_ids={list(reversed(range(math.prod(AXES.values()))))}>",
+                'sdy.mesh @line = <["z"=48]>',
+                "sdy.mesh @empty = <[]>",
+                "sdy.mesh @device = <[], device_ids=[3]>",
+            ]
+        return "\n".join([*meshes, *constants, *functions])
+
+    def constant_function(self, index):
+        shape = self.rng.choice(SHAPES)
+        arguments = [self.fresh(shape) for _ in range(self.rng.randrange(2))]
+        iota, made = self.op("iota", [], shape, "iota_dimension = 0")
+        total, results = self.op("add", [*made, *arguments, *made][:2], shape)
+        self.callees.append((f"@k{index}", arguments, results))
+        inputs = ", ".join(f"{name}: {tensor(shape)}" for name, _ in arguments)
+        ending = f"func.return {names(results)} : {types(results)}"
+        return f"func.func private @k{index}({inputs}) -> {tensor(shape)} {{\n{iota}\n{total}\n{ending}\n}}"
 
     def function(self, title):
         arguments = [self.fresh(self.rng.choice(SHAPES)) for _ in range(self.rng.randint(1, 4))]
@@ -59,7 +80,14 @@ class _Generator:
         return f"%v{next(self.numbers)}", tuple(shape)
 
     def sharding(self, shape, *, closed=None, priorities=True, leading=None):
-        rng = self.rng
+        rng, mesh = self.rng, "m"
+        if self.exotic and not (leading or self.manual_axes) and rng.random() < 0.15:
+            mesh = rng.choice(["reversed", "line", "empty", "empty"])
+        if mesh in ("line", "empty"):
+            dims = [rng.choice(["{}", "{?}", "{?}"]) for _ in shape]
+            if mesh == "line":
+                dims[rng.randrange(len(dims))] = '{"z", ?}'
+            return f"<@{mesh}, [{', '.join(dims)}]>"
         free = [name for name in rng.sample(list(AXES), len(AXES)) if name not in self.manual_axes]
         dims = []
         for index in range(len(shape)):
@@ -70,7 +98,7 @@ class _Generator:
             is_ranked = entries and priorities and self.priorities and rng.random() < 0.15
             dims.append("{" + ", ".join(entries) + "}" + (f"p{rng.randint(0, 2)}" if is_ranked else ""))
         replicated = f', replicated={{"{free[0]}"}}' if free and rng.random() < 0.1 else ""
-        return f"<@m, [{', '.join(dims)}]{replicated}>"
+        return f"<@{mesh}, [{', '.join(dims)}]{replicated}>"
 
     def annotation(self, shape, chance):
         return f" {{sdy.sharding = #sdy.sharding{self.sharding(shape)}}}" if self.rng.random() < chance else ""
@@ -79,6 +107,7 @@ class _Generator:
         lines, scope = [], list(scope)
         makers = [self.plain] * 8 + [self.constant, self.constant, self.marker, self.marker, self.call, self.call]
         makers += [self.loop, self.branch, self.computation] if depth < 2 else []
+        makers += [self.pair, self.pair, self.update, self.effect, self.effect, self.collective] if self.exotic else []
         for _ in range(length):
             text, values = self.rng.choice(makers)(scope, depth)
             lines.append(text)
@@ -147,8 +176,10 @@ class _Generator:
         rng, (name, shape) = self.rng, self.pick(scope)
         result = self.fresh(shape)
         kind = rng.choice(["constraint"] * 4 + ["reshard", "barrier", "optimization", "group"])
-        if kind == "group" and not self.manual_axes and not depth:
-            number = self.groups.setdefault((shape, rng.randrange(2), len(self.callees)), len(self.groups))
+        if kind == "group" and not self.manual_axes and (self.exotic or not depth):
+            number = self.groups.setdefault(
+                (shape, rng.randrange(2), self.exotic or len(self.callees)), len(self.groups)
+            )
             return f"sdy.sharding_group {name} group_id={number} : {tensor(shape)}", []
         direction = rng.choice(["NONE", "FORWARD", "BACKWARD"])
         text = {
@@ -186,8 +217,73 @@ class _Generator:
     def branch(self, scope, depth):
         results, index = [self.fresh(self.pick(scope)[1]) for _ in range(self.rng.randint(1, 2))], self.fresh(())[0]
         regions = ", ".join(f"{{\n{self.region(scope, [], results, depth)}\n}}" for _ in range(2))
-        case = f'{names(results)} = "stablehlo.case"({index}) ({regions}) : (tensor<i32>) -> ({types(results)})'
-        return f"{index} = stablehlo.constant dense<0> : tensor<i32>\n{case}", results
+        name, element = ("if", "i1") if self.exotic and self.rng.random() < 0.5 else ("case", "i32")
+        case = f'{names(results)} = "stablehlo.{name}"({index}) ({regions}) : (tensor<{element}>) -> ({types(results)})'
+        return f"{index} = stablehlo.constant dense<0> : tensor<{element}>\n{case}", results
+
+    def pair(self, scope, depth):
+        """An op with two results."""
+        shape = (first := self.pick(scope))[1]
+        operands, results = [first, self.like(scope, shape)], [self.fresh(shape), self.fresh(shape)]
+        signature = f"({types(operands)}) -> ({types(results)})"
+        if self.rng.random() < 0.4:
+            return f'{names(results)} = "stablehlo.optimization_barrier"({names(operands)}) : {signature}', results
+        inner, less = [self.fresh(())[0] for _ in range(4)], self.fresh(())[0]
+        return (
+            f"""{names(results)} = "stablehlo.sort"({names(operands)}) <{{dimension = 0}}> ({{
+            ^bb0({", ".join(f"{name}: tensor<f32>" for name in inner)}):
+            {less} = stablehlo.compare LT, {inner[0]}, {inner[1]} : (tensor<f32>, tensor<f32>) -> tensor<i1>
+            stablehlo.return {less} : tensor<i1>
+            }}) : {signature}""",
+            results,
+        )
+
+    def update(self, scope, depth):
+        shape = (target := self.pick(scope))[1]
+        operands, result, zero = [target, self.like(scope, shape)], self.fresh(shape), self.fresh(())[0]
+        return (
+            f"""{zero} = stablehlo.constant dense<0> : tensor<i32>
+            {result[0]} = stablehlo.dynamic_update_slice {names(operands)}{f", {zero}" * len(shape)}
+            : ({types(operands)}{", tensor<i32>" * len(shape)}) -> {tensor(shape)}""",
+            [result],
+        )
+
+    def effect(self, scope, depth):
+        """A custom call that threads a token, runs on one device, or brings its own rule."""
+        rng, (name, shape) = self.rng, self.pick(scope)
+        result, plain = self.fresh(shape), tensor(shape)
+        call = f"stablehlo.custom_call @sdy_testonly({name}) {{has_side_effect = {rng.choice(['true', 'false'])}"
+        match rng.choice(["token", "device", "rule", "sink"]):
+            case "token":
+                tokens, both = [self.fresh(())[0] for _ in range(3)], f"!stablehlo.token, {plain}"
+                middle = self.fresh(shape)[0]
+                return (
+                    f"""{tokens[0]} = stablehlo.create_token : !stablehlo.token
+                    {tokens[1]}, {middle} = stablehlo.optimization_barrier {tokens[0]}, {name} : {both}
+                    {tokens[2]}, {result[0]} = stablehlo.custom_call @sdy_testonly({tokens[1]}, {middle})
+                    {{has_side_effect = true}} : ({both}) -> ({both})""",
+                    [result],
+                )
+            case "device" if not self.manual_axes:
+                call += ", sdy.sharding = #sdy.sharding_per_value<[<@device, []>]>"
+            case "rule":
+                factors = "ijklm"[: len(shape)]
+                sizes = ", ".join(f"{factor}={size}" for factor, size in zip(factors, shape))
+                mapping = f"([{', '.join(factors)}])"
+                rule = f"{mapping}->{mapping} {{{sizes}}}{rng.choice(['', ', custom'])}"
+                call += f", sdy.sharding_rule = #sdy.op_sharding_rule<{rule}>"
+            case "sink":
+                return f"{call}}} : ({plain}) -> ()", []
+        return f"{result[0]} = {call}}} : ({plain}) -> {plain}", [result]
+
+    def collective(self, scope, depth):
+        name, shape = self.pick(scope)
+        pinned, result, rest = self.fresh(shape)[0], self.fresh(shape), ", {}" * (len(shape) - 1)
+        return (
+            f"""{pinned} = sdy.reshard {name} <@m, [{{"b"}}{rest}]> : {tensor(shape)}
+            {result[0]} = sdy.all_gather [{{"b"}}{rest}] {pinned} out_sharding=<@m, [{{}}{rest}]> : {tensor(shape)}""",
+            [result],
+        )
 
     def computation(self, scope, depth):
         name, shape = self.pick(scope)
