@@ -30,3 +30,8 @@ def make_context(*, allow_unregistered_dialects: bool = False) -> ir.Context:
 def register_stablehlo_passes() -> None:
     """Makes StableHLO's own passes available to pass managers, beside MLIR's and Shardy's."""
     stablehlo.register_stablehlo_passes()
+
+
+def load_sharding_dialects(context: ir.Context) -> None:
+    """For a context that someone else made, and whose module has had no use for `sdy` so far."""
+    sdy.register_dialect(context)

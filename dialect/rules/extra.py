@@ -60,7 +60,7 @@ def ragged_dot(op: OpFacts) -> Rule:
     free = [dim for dim in range(len(op.shapes[lhs])) if dim not in batch and dim not in contracting]
     paired = {*batch.values(), *contracting.values(), *numbers.rhs_group_dimensions}
 
-    groups = {sizes: len(op.shapes[sizes]) - 1} | {rhs: dim for dim in numbers.rhs_group_dimensions}
+    groups = {sizes: len(op.shapes[sizes]) - 1} | dict(zip([rhs], numbers.rhs_group_dimensions))
     on_lhs = {dim: {lhs: dim} for dim in free} | {dim: {lhs: dim, rhs: to} for dim, to in (batch | contracting).items()}
     in_result = [on_lhs[dim] for dim in (*batch, *free)]
     in_result += [{rhs: dim} for dim in range(len(op.shapes[rhs])) if dim not in paired]

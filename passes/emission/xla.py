@@ -1,7 +1,7 @@
 """The `xla` form. XLA ignores shardings on ops and refuses reshards, but follows constraints.
 
 Its own Shardy run copies a constraint onto the input only if no other constraint disagrees, and sends later uses of
-a chain's input to the chain's end. Neither can go wrong here: a value's only user is its pin, and all else follows that.
+a chain's input to the chain's end. Neither can go wrong here, as a value's only user is its pin.
 """
 
 from shardfold.dialect import ops

@@ -12,12 +12,14 @@ _MODULE_OF = {
     "explain": "api.explain",
     "export": "api.export",
     "jax": "jax",
+    "gshard": "gshard",
     "load": "api.loading",
     "propagate": "api.propagation",
     "report": "api.report",
 }
 
 if TYPE_CHECKING:
+    from shardfold import gshard as gshard
     from shardfold import jax as jax
     from shardfold.api.check import check as check
     from shardfold.api.explain import explain as explain
