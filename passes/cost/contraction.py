@@ -4,6 +4,7 @@ It looks for dimensions on which two of the three tensors have equally many tile
 by them, reshards the third tensor to fit, and goes on within a group. What finds no match is gathered.
 """
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -22,6 +23,7 @@ class _Grouping:
         self.devices = mesh.device_count  # in a group
         self.assignment: list[Axes] = [()] * len(site.rule.factors)
         self.waypoints: list[list[Assignment]] = [[], []]
+        self.slices_result = False
         lhs, rhs, result = map(set, held)
         self.batch = sorted(lhs & rhs & result)
         self.contracting = sorted(lhs & rhs - result)
@@ -61,8 +63,7 @@ class _Grouping:
     def _vacate(self, slot: int, clashing: list[int], group: Axes) -> None:
         """A tensor without the grouped factors must be whole across the groups."""
         held, size = self.held[slot], total_size(group)
-        if slot == RESULT and all(is_prefix(without_axes(held[factor], group), held[factor]) for factor in clashing):
-            return  # it is sliced after the sum
+        self.slices_result |= slot == RESULT
         if self.devices // self.tiles(slot) % size == 0:  # it is replicated enough already, once permuted
             self._relabel(slot, clashing, group)
             return
@@ -70,7 +71,7 @@ class _Grouping:
             return
         classes = self.free if slot == RESULT else [self.contracting, self.free[slot]]
         fitting = next((factors for factors in classes if self.tiles(slot, factors) == size), None)
-        held.update(dict.fromkeys(clashing if fitting is None else fitting, ()))
+        held.update(dict.fromkeys(fitting or (held if slot == RESULT else clashing), ()))
         self._relabel(slot, clashing, group)
 
     def _relabel(self, slot: int, clashing: list[int], group: Axes) -> None:
@@ -99,13 +100,19 @@ class _Grouping:
             self.group_by(larger, contracting)
         elif factors := [f for f in contracting if tiles(LHS, [f]) == tiles(RHS, [f]) > 1]:
             self.group_by(larger, factors)
-        elif tiles(RESULT) > 1:
+        elif tiles(RESULT) > 1 and self._may_follow_result():
             self.group_by(RESULT, list(self.held[RESULT]))
         elif (side := self._lone_contracting_side()) is not None:
             self.group_by(side, contracting)
         else:
             return False
         return True
+
+    def _may_follow_result(self) -> bool:
+        """Where the result is to be sliced after its sum, XLA reshards both operands to fit the result only in simple cases."""
+        if not self.slices_result or self.tiles(LHS) == self.tiles(RHS) == 1:
+            return True
+        return any(self.tiles(RESULT, factors) == self.devices for factors in (self.batch, *self.free))
 
     def _matching_free_factors(self) -> list[int]:
         own, wanted = ([self.tiles(slot, self.free[side]) for side, slot in enumerate(slots)] for slots in _SIDES)
@@ -138,8 +145,26 @@ def _overlap(axes: Axes, others: Axes) -> bool:
     return any(axis.overlaps(other) for axis in axes for other in others)
 
 
+def _agreed_split(held: list[dict[int, Axes]], factor_count: int) -> Assignment | None:
+    """The operands' own split, if they agree and the result only adds the summed axes to it."""
+    lhs, rhs, result = held
+    split = tuple((lhs | rhs).get(factor, ()) for factor in range(factor_count))
+    used = sum(split, ())
+    if any(split[factor] != axes for factor, axes in lhs.items()):
+        return None
+    if any(one.overlaps(other) for one, other in itertools.combinations(used, 2)):
+        return None
+    summed = sum((axes for factor, axes in enumerate(split) if factor not in result), ())
+    for factor, axes in result.items():
+        if not is_prefix(split[factor], axes) or without_axes(axes, split[factor] + summed):
+            return None
+    return split
+
+
 def split_contraction(site: Site, held: list[dict[int, Axes]], mesh: Mesh) -> tuple[Assignment, list[list[Assignment]]]:
     """Given each tensor's axes by factor: the split that XLA computes in, and those each operand passes through."""
+    if agreed := _agreed_split(held, len(site.rule.factors)):
+        return agreed, [[], []]
     grouping = _Grouping(site, held, mesh)
     while grouping.step():
         pass

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from shardfold.dialect import ops
-from shardfold.dialect.axes import Axes, is_prefix, joined, total_size, truncated
+from shardfold.dialect.axes import Axes, joined, total_size, truncated
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.cost.collectives import Collective, CollectiveKind
 from shardfold.passes.cost.contraction import split_contraction
 from shardfold.passes.cost.execution import CONTRACTIONS, CONVOLUTION, Assignment, Execution, Site, execute
-from shardfold.passes.cost.reshard import Reshard, reshard, without_axes
+from shardfold.passes.cost.reshard import Reshard, is_single_move, reshard, without_axes
 from shardfold.passes.propagation.projection import Projection
 
 GATHER = "stablehlo.gather"
@@ -37,7 +37,9 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning
     elif site.signature.name in (GATHER, ops.SCATTER):
         # XLA tries its several ways to split these, and takes the cheapest.
         choices = dict.fromkeys(_follow(site, held, order) for order in itertools.permutations(_indexing_slots(site)))
-        assignment = min(choices, key=lambda choice: _sent_bytes(site, execute(site, choice), layouts, mesh))
+        # None of them moves an axis from one of the table's dimensions to another.
+        usable = [choice for choice in choices if is_single_move(layouts[0], site.layout(choice, 0))]
+        assignment = min(usable or choices, key=lambda choice: _sent_bytes(site, execute(site, choice), layouts, mesh))
     else:
         assignment = _follow(site, held, _leaders(site, layouts, held))
     execution = execute(site, assignment)
@@ -128,7 +130,7 @@ def finish(site: Site, slot: int, execution: Execution, wanted: Layout, mesh: Me
     collectives = []
     for index, axes in enumerate(sums):
         collective = Collective(CollectiveKind.ALL_REDUCE, axes, whole)
-        if index == last_before_slice and all(map(is_prefix, produced, wanted)):
+        if index == last_before_slice and all(total_size(w) % total_size(p) == 0 for p, w in zip(produced, wanted)):
             # TPU and GPU back ends fuse an all-reduce with a slice that drops at least as much as the group's size.
             if sliced * total_size(axes) <= whole:
                 collective = Collective(CollectiveKind.REDUCE_SCATTER, axes, whole / total_size(axes))

@@ -43,7 +43,7 @@ def _inline_calls(block: Block, edits: Edits) -> None:
     pending, block.ops, block.landmarks = block.ops[::-1], [], None
     while pending:
         op = pending.pop()
-        # Such attributes ask for the call to be kept, to run it on the host for instance.
+        # Such attributes ask for the call to be kept, to run it on the host or as a composite.
         if isinstance(op, Call) and op.callee.has_body and not _KEEPING.intersection(op.signature.attributes):
             pending += reversed(_expand(op, edits))
             continue
@@ -52,7 +52,7 @@ def _inline_calls(block: Block, edits: Edits) -> None:
             _inline_calls(region, edits)
 
 
-_KEEPING = frozenset({"mhlo.frontend_attributes", "no_inline"})
+_KEEPING = frozenset({"mhlo.frontend_attributes", "no_inline", "decomposition"})
 
 
 def _expand(call: Call, edits: Edits) -> list[Op]:

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from shardfold.dialect import ops
-from shardfold.dialect.factors import identity_rule
+from shardfold.dialect.factors import Rule, identity_rule
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
@@ -22,7 +22,18 @@ _HOLDER = Signature("holder", ())
 class Choice:
     """How to split one op; or, without an op, the layout in which an argument, a loop or the like holds a value."""
 
-    __slots__ = ("demand", "fold", "inputs", "is_boundary", "op", "outputs", "site", "times", "variable")
+    __slots__ = (
+        "demand",
+        "fold",
+        "inputs",
+        "is_boundary",
+        "is_one_layout",
+        "op",
+        "outputs",
+        "site",
+        "times",
+        "variable",
+    )
 
     def __init__(self, site: Site, op: Op | None, times: int, demand: Sharding | None = None) -> None:
         self.site, self.op, self.times, self.demand = site, op, times, demand
@@ -31,11 +42,8 @@ class Choice:
         self.outputs: list[Flow] = []
         self.fold = self  # the first of the choices that repeat this one, a layer apart
         self.variable = 0  # of the solver
-
-    @property
-    def is_one_layout(self) -> bool:
-        """Whether all its tensors lie alike."""
-        return self.op is None or self.site.signature.is_elementwise
+        # Whether all its tensors lie alike.
+        self.is_one_layout = op is None or (site.signature.is_elementwise and _is_identity(site.rule))
 
 
 class Flow:
@@ -177,6 +185,10 @@ class Choices:
                 self._finish(op.callee, results, times)
             elif op.name != ops.WHILE or block is blocks[1]:
                 self._feed(block.ops[-1], results, times)
+
+
+def _is_identity(rule: Rule) -> bool:
+    return not rule.custom and len(rule.factors) == len(rule.mappings[-1])
 
 
 def _is_splittable(value: Value) -> bool:

@@ -5,6 +5,7 @@ the shift into the backward pass, and gradients carry it into the optimizer. Fol
 that have the same options, so a poor fold can make a plan slower but never wrong.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from shardfold.passes.planning.choices import Choice
 
 _LONGEST_STRIDE = 4  # a layer may hold this many ops like the seed
 _FEWEST_PAIRS = 40
+_TINY = 8  # elements
 _SMALLEST_TWICE_REPEATED = 100  # smaller lookalikes, such as two projections, are not layers
 
 
@@ -42,6 +44,11 @@ def fold(choices: list[Choice]) -> list[Repetition]:
                 for choice in chain:
                     choice.fold = chain[0]
                     del folder.labels[choice]
+    # Random keys and the like hang off a layer by scalars alone, and how they lie hardly matters.
+    firsts: dict[int, Choice] = {}
+    for choice, label in folder.labels.items():
+        if all(math.prod(tensor.shape) <= _TINY for tensor in choice.site.tensors):
+            choice.fold = firsts.setdefault(label, choice)
     return found
 
 

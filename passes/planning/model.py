@@ -9,7 +9,7 @@ import numpy as np
 from shardfold.dialect import ops
 from shardfold.dialect.axes import joined, total_size
 from shardfold.dialect.factors import Kind
-from shardfold.dialect.sharding import Layout, Sharding
+from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.execution import CONVOLUTION, Assignment, Execution, Site, execute
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.partitioner import finish, must_be_whole
@@ -108,7 +108,8 @@ class Model:
     def priced(self, port: Port) -> _Priced:
         site, strategies = self.variables.sites[port.site], self.strategies[port.variable]
         # Elementwise ops differ only in their tensors' sizes.
-        key = (site.tensors if site.signature.is_elementwise else port.site, site.rule.operand_count, id(strategies))
+        is_plain = self.variables.members[port.variable][0].is_one_layout
+        key = (site.tensors if is_plain else port.site, id(strategies))
         return self._priced.get(key) or self._priced.setdefault(key, _Priced(site, strategies, self))
 
     def layout(self, port: Port, labels: list[int]) -> Layout:

@@ -49,7 +49,8 @@ class Constraint(NamedTuple):
     operand: int | None  # None for the op's result
     value: str  # as MLIR prints it, in the first repeat
     type: str
-    shardings: tuple[Sharding, ...]  # to be applied in turn
+    sharding: Sharding | None  # for the value itself, and so for all its uses
+    route: tuple[Sharding, ...]  # to be applied in turn, for this one operand
     repeats: int
     is_gradient: bool  # the op belongs to the backward pass of that line
 
@@ -67,12 +68,14 @@ class Outcome:
     before: Figures
     after: Figures
     is_planned: bool  # if not, the module is as `propagate` leaves it, and a notice says why
-    gap: float  # how far the solver's cost may be above the least, as a share of it
-    variable_count: int
-    folded: tuple[FoldedBlock, ...]
-    arguments: tuple[ArgumentGroup, ...]
-    advice: Advice | None
     notices: tuple[str, ...]
+    gap: float = 0  # how far the solver's cost may be above the least, as a share of it
+    variable_count: int = 0
+    folded: tuple[FoldedBlock, ...] = ()
+    parameters: tuple[ArgumentGroup, ...] = ()
+    argument_shardings: tuple[Sharding | None, ...] = ()  # of main; None for a scalar
+    result_shardings: tuple[Sharding | None, ...] = ()
+    advice: Advice | None = None
 
     @property
     def speedup(self) -> float:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from shardfold.dialect.axes import Axes, Axis, merged, total_size
+from shardfold.dialect.axes import Axes, merged, total_size
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 
@@ -54,11 +54,10 @@ def parts_for(mesh: Mesh, demanded: Collection[Layout]) -> Parts | None:
     lists = [axes for layout in demanded for axes in layout if axes]
     parts: list[Axes] = []
     for whole in mesh.axes:
-        cuts = {cut for axes in lists for axis in axes if axis.name == whole.name for cut in (axis.pre_size, axis.end)}
-        for start, end in itertools.pairwise(sorted({1, whole.size, *cuts})):
-            if end % start:
-                return None
-            parts.append((Axis(whole.name, start, end // start, whole.size),))
+        pieces = whole.cut_at(axis for axes in lists for axis in axes)
+        if total_size(pieces) != whole.size:
+            return None
+        parts += [(piece,) for piece in pieces if piece.size > 1]
     while len(parts) > MAX_PARTS:
         spelled = [Parts(mesh, tuple(parts)).numbers(axes) for axes in lists]
         inseparable = [n for n in range(len(parts) - 1) if all(_go_together(n, numbers) for numbers in spelled)]

@@ -1,18 +1,21 @@
 """From a graph as read to a graph that holds the best plan found."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from shardfold.dialect import ops
+from shardfold.dialect.bindings import ir
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
+from shardfold.passes.composites import open_composites
 from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.program import main_function, main_mesh
 from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
+from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.nodes import Function, Graph, Value
-from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.importing.pipeline import import_graph
 from shardfold.passes.planning.choices import Choices
 from shardfold.passes.planning.demands import (
@@ -25,6 +28,7 @@ from shardfold.passes.planning.demands import (
 from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
 from shardfold.passes.planning.search import Progress, Search, Trial
 from shardfold.passes.planning.variables import Variables
+from shardfold.passes.rule_coverage import ExtendedRuleBook
 
 
 class Unplannable(Exception):  # noqa: N818
@@ -34,9 +38,20 @@ class Unplannable(Exception):  # noqa: N818
 @dataclass(frozen=True)
 class Setting:
     hardware: Hardware
-    rules: RuleBook
+    rules: ExtendedRuleBook
     assumed_trips: int = 1
     progress: Progress = lambda message: None
+
+
+@contextmanager
+def another_graph(module: ir.Operation) -> Iterator[Graph]:
+    """A second graph of a module that is being rewritten, with the same ops in the same order."""
+    with reading(module) as graph:
+        open_composites(graph)
+        try:
+            yield graph
+        finally:
+            graph.arena.release()
 
 
 class Planner:
@@ -70,7 +85,7 @@ class Planner:
                     sharding.closed() if sharding else Sharding.empty(self.mesh, value.type.rank, closed=True)
                 )
 
-    def search(self, meshes: Callable[[Search], Iterable[list[Mesh]]], limit: float) -> Trial:
+    def search(self, meshes: Iterable[list[Mesh]], limit: float) -> Trial:
         """Tries each list of meshes in turn, then sub-axes of the best. The graph ends up holding the best plan."""
         graph, setting = self.graph, self.setting
         self._check_plannable()
@@ -79,7 +94,7 @@ class Planner:
         setting.progress("folding repeated layers")
         self.variables = Variables(Choices(self.main, setting.rules, self.demands, setting.assumed_trips))
         search = Search(graph, self.variables, setting.hardware, limit, setting.progress)
-        for candidates in meshes(search):
+        for candidates in meshes:
             search.explore(map(self._parts, candidates))
         while (best := search.best) and (splits := self._promising_splits(best, search)):
             search.explore(splits)

@@ -1,0 +1,88 @@
+"""Copies out of the graph what users are to be told of a plan."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.cost.execution import CONTRACTIONS, tensor_of
+from shardfold.passes.graph.nodes import Value
+from shardfold.passes.naming import ValueNames, source_of
+from shardfold.passes.planning.choices import Choice
+from shardfold.passes.planning.folding import Repetition
+from shardfold.passes.planning.outcome import Advice, ArgumentGroup, Figures, FoldedBlock, Outcome
+from shardfold.passes.planning.planner import Planner, Setting
+from shardfold.passes.planning.search import Trial
+from shardfold.passes.units import format_bytes
+
+
+def describe(
+    planner: Planner, trial: Trial, before: Figures, limit: float, advice: Advice | None, notices: Iterable[str]
+) -> Outcome:
+    main = planner.main
+    return Outcome(
+        planner.setting.hardware.name,
+        trial.model.parts.mesh,
+        limit,
+        before,
+        Figures.of(trial.estimate),
+        is_planned=True,
+        notices=tuple(notices),
+        gap=max(0, 1 - trial.bound / trial.cost) if trial.cost else 0,
+        variable_count=len(planner.variables.members),
+        folded=tuple(map(_folded_block, planner.variables.repetitions)),
+        parameters=_argument_groups(planner),
+        argument_shardings=tuple(value.sharding for value in main.body.arguments),
+        result_shardings=tuple(value.sharding for value in main.results),
+        advice=advice,
+    )
+
+
+def notices_of(total: Estimate, setting: Setting) -> list[str]:
+    notices = [
+        f"{source_of(loop) or 'a loop'}: the loop's bound is known only at run time, so {setting.assumed_trips} trip"
+        f"{'s were' if setting.assumed_trips != 1 else ' was'} assumed; --trips (trips=) sets another number"
+        for loop in total.unbounded_loops[:1]
+    ]
+    for label, op in {op.signature.label: op for op in reversed(total.ruleless_ops)}.items():
+        notices.append(f"{source_of(op)}: {label} has no sharding rule, so it runs unsplit; --rules (rules=) adds one")
+    return notices
+
+
+def describe_overflow(planner: Planner, trial: Trial, limit: float) -> str:
+    names = ValueNames(planner.graph)
+    lines = [
+        f"no plan fits in {format_bytes(limit)} per device on {trial.model.parts.mesh}; the lowest peak found is"
+        f" {format_bytes(trial.peak_bytes)} ({trial.peak_bytes} bytes), and its largest tensors are:"
+    ]
+    for buffer in trial.estimate.memory.live_at_peak()[:6]:
+        value, place = buffer.value, source_of(buffer.value)
+        name = names.argument_name(value) or names.of(value)
+        lines.append(f"  {format_bytes(buffer.local_bytes):>9}  {value.type}  {name}" + (f"  {place}" if place else ""))
+    return "\n".join(lines)
+
+
+def _folded_block(repetition: Repetition) -> FoldedBlock:
+    firsts = [chain[0].op for chain in repetition.chains if chain[0].op]
+    products = [op for op in firsts if op.name in CONTRACTIONS]
+    places = [place for op in products if (place := source_of(op))]
+    return FoldedBlock(repetition.repeats, len(firsts), len(products), min(places, default=None))
+
+
+def _argument_groups(planner: Planner) -> tuple[ArgumentGroup, ...]:
+    names, flows = ValueNames(planner.graph), planner.variables.choices.flows
+    blocks = {chain[0]: index for index, each in enumerate(planner.variables.repetitions) for chain in each.chains}
+    groups: dict[Choice, list[Value]] = defaultdict(list)
+    for value in planner.main.body.arguments:
+        if value in flows:
+            groups[flows[value].source.fold].append(value)
+    return tuple(
+        ArgumentGroup(
+            tuple(names.argument_name(value) or f"%arg{value.index}" for value in values),
+            str(values[0].type),
+            sharding,
+            blocks.get(fold),
+            len(values) * tensor_of(values[0].type).local_bytes(sharding.layout),
+        )
+        for fold, values in groups.items()
+        if (sharding := values[0].sharding)
+    )

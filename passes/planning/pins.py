@@ -1,0 +1,87 @@
+"""The constraints that would make XLA follow a plan at one place of a repeated block."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shardfold.dialect import ops
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.exporting.reshards import layout_of
+from shardfold.passes.graph.editing import Edits
+from shardfold.passes.graph.nodes import Op, Value
+from shardfold.passes.planning.choices import Choice, Choices
+
+
+class Pin(NamedTuple):
+    block: Choice  # stands for its repeats
+    operand: int | None  # None for the results
+
+
+class Spot(NamedTuple):
+    """One repeat of a pin."""
+
+    position: int  # of the op in the inlined program, which holds for every graph of the module
+    index: int  # of the operand or result
+    # For the value itself, if it needs one, and then the steps that serve this one use.
+    own: Sharding | None
+    route: tuple[Sharding, ...] = ()
+
+    @property
+    def final(self) -> Sharding | None:
+        return self.route[-1] if self.route else self.own
+
+
+class Pins:
+    def __init__(self, choices: Choices, program: list[Op]) -> None:
+        """To be made while the graph of `choices` and `program` holds the plan."""
+        positions = {op: position for position, op in enumerate(program)}
+        spots: dict[Pin, list[Spot]] = {}
+        self.sources: dict[Pin, Pin] = {}  # for an operand's pin, that on the value's definition
+        self.operands: dict[Choice, dict[Pin, None]] = {}
+        for value, flow in choices.flows.items():
+            if value.op in positions and flow.source.op:
+                spot = Spot(positions[value.op], value.index, value.sharding)
+                spots.setdefault(Pin(flow.source.fold, None), []).append(spot)
+        for link in choices.links:
+            if link.user in positions:
+                # The ops that hand values on have a choice per operand.
+                pin = Pin(link.target.fold, link.slot if link.target.op else link.target.inputs.index(link))
+                value = link.flow.value
+                # Without a constraint of its own, XLA would give the value that of its use.
+                own = None if link.flow.source.demand else value.sharding
+                route = _route_to(link.user.operands[link.index], value)
+                spots.setdefault(pin, []).append(Spot(positions[link.user], link.index, own, route))
+                self.sources[pin] = Pin(link.flow.source.fold, None)
+                self.operands.setdefault(pin.block, {})[pin] = None
+        self.spots = dict(sorted(spots.items(), key=lambda item: (item[1][0].position, item[0].operand is None)))
+
+    def apply(self, program: list[Op], chosen: Iterable[Pin]) -> None:
+        """Adds the constraints to another graph of the module."""
+        own: dict[Value, Sharding | None] = {}
+        for pin in (chosen := list(chosen)):
+            for spot in self.spots[pin]:
+                op = program[spot.position]
+                own[(op.results if pin.operand is None else op.operands)[spot.index]] = spot.own
+        with Edits() as edits:
+            for value, sharding in own.items():
+                if sharding:
+                    edits.interpose(ops.CONSTRAINT, value, sharding)
+            for spot in (spot for pin in chosen for spot in self.spots[pin]):
+                for sharding in spot.route:
+                    edits.reshard_operand(program[spot.position], spot.index, sharding, ops.CONSTRAINT)
+
+    def departs(self, program: list[Op], pin: Pin) -> bool:
+        """Whether a propagated graph of the module differs from the plan there."""
+        for spot in self.spots.get(pin, ()):
+            op = program[spot.position]
+            value = (op.results if pin.operand is None else op.operands)[spot.index]
+            if spot.final and layout_of(value) != spot.final.layout:
+                return True
+        return False
+
+
+def _route_to(operand: Value, source: Value) -> tuple[Sharding, ...]:
+    route = []
+    while operand is not source and operand.op and operand.sharding:
+        route.append(operand.sharding)
+        operand = operand.op.operands[0]
+    return tuple(reversed(route))

@@ -1,0 +1,102 @@
+"""An outcome as plain text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from shardfold.dialect.axes import Axis
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.planning.outcome import Advice, Outcome
+from shardfold.passes.units import format_bytes, format_flops, format_seconds
+
+
+def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
+    sections = [
+        _figures(outcome),
+        _search(outcome),
+        _parameters(outcome) if with_parameters else (),
+        _advice(outcome.advice, outcome.mesh) if outcome.advice else (),
+        (f"note: {notice}" for notice in outcome.notices),
+    ]
+    text = "\n\n".join(filter(None, map("\n".join, sections)))
+    # Names and places come from the module, and must not drive a terminal.
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows:
+        yield "  ".join(["", *(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths))]).rstrip()
+
+
+def _figures(outcome: Outcome) -> Iterator[str]:
+    yield f"Per device and step, modelled for {outcome.hardware} on {outcome.mesh}:"
+    labels = ("step time", "  communication", "sent", "compute", "peak memory")
+    formats = (format_seconds, format_seconds, format_bytes, format_flops, format_bytes)
+    remarks = (f"{outcome.speedup:.2f} times as fast", "", "", "", f"limit: {format_bytes(outcome.memory_limit)}")
+    columns = zip(labels, formats, outcome.before, outcome.after, remarks)
+    rows = [(label, show(before), show(after), remark) for label, show, before, after, remark in columns]
+    yield from _table([("", "before", "after", ""), *rows], "<>><")
+
+
+def _search(outcome: Outcome) -> Iterator[str]:
+    for number, block in enumerate(outcome.folded, 1):
+        place = f", from {block.place}" if block.place else ""
+        yield f"Block {number}: {block.repeats} repeats of {block.op_count} ops ({block.product_count} products){place}"
+    if outcome.is_planned:
+        yield (
+            f"Optimality gap: {outcome.gap:.2%}, over {outcome.variable_count} variables"
+            " (for our cost model and this folding; the bound ignores the memory limit)"
+        )
+
+
+def _parameters(outcome: Outcome) -> Iterator[str]:
+    rows = [
+        (
+            "-" if group.block is None else str(group.block + 1),
+            group.names[0] + (f" and {len(group.names) - 1} more" if len(group.names) > 1 else ""),
+            group.type,
+            partition_spec(group.sharding, {}),
+            format_bytes(group.local_bytes),
+        )
+        for group in sorted(outcome.parameters, key=lambda group: -1 if group.block is None else group.block)
+    ]
+    if rows:
+        yield from _table([("block", "argument", "type", "sharding", "per device"), *rows], "<<<<>")
+
+
+def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
+    count = len(advice.constraints)
+    yield f"{count} constraint{'s bring' if count != 1 else ' brings'} {min(advice.saving_share, 1):.0%} of the saving:"
+    pieces = _pieces(
+        mesh, (sharding for each in advice.constraints for sharding in (each.sharding, *each.route) if sharding)
+    )
+    for whole in mesh.axes:
+        if own := {name: piece.size for piece, name in pieces.items() if piece.name == whole.name}:
+            yield f"  First make the mesh's axis {whole.name!r} into {own}, and write {tuple(own)} where it was used."
+    for each in advice.constraints:
+        what = "the result" if each.operand is None else f"operand {each.operand}"
+        details = [each.value, each.type]
+        details += ["in the backward pass"] * each.is_gradient + [f"{each.repeats} repeats"] * (each.repeats > 1)
+        yield f"  {f'{each.place}: ' if each.place else ''}on {what} of {each.op} ({', '.join(details)})"
+        if each.sharding:
+            yield f"      x = jax.lax.with_sharding_constraint(x, {partition_spec(each.sharding, pieces)})"
+        for source, sharding in zip(("x", *["operand"] * len(each.route)), each.route):
+            yield f"      operand = jax.lax.with_sharding_constraint({source}, {partition_spec(sharding, pieces)})"
+
+
+def _pieces(mesh: Mesh, shardings: Iterable[Sharding]) -> dict[Axis, str]:
+    """JAX has no sub-axes, so the axes of which parts are used have to be cut in the mesh itself."""
+    used = {axis for sharding in shardings for axes in sharding.layout for axis in axes}
+    pieces = {}
+    for whole in mesh.axes:
+        if len(parts := whole.cut_at(used)) > 1:
+            pieces.update({part: f"{whole.name}_{number}" for number, part in enumerate(parts)})
+    return pieces
+
+
+def partition_spec(sharding: Sharding, pieces: dict[Axis, str]) -> str:
+    entries = []
+    for axes in sharding.layout:
+        names = [name for axis in axes for name in [n for p, n in pieces.items() if axis.contains(p)] or [axis.name]]
+        entries.append(repr(tuple(names) if len(names) > 1 else next(iter(names), None)))
+    return f"P({', '.join(entries)})"
