@@ -87,8 +87,10 @@ def _trouble(view: ProgramView, transfer: Transfer) -> FindingKind | None:
     if transfer.cause == Cause.HALO:
         shard_bytes = tensor_of(transfer.value.type).local_bytes(transfer.source)
         return FindingKind.HALO if transfer.collective.result_bytes >= _LARGE_HALO_SHARE * shard_bytes else None
-    if transfer.cause != Cause.RESHARD or op.name in ops.DOTS or not view.rules.rule_of(op):
+    if transfer.cause != Cause.RESHARD or op.name in ops.DOTS:
         return None
+    if not view.rules.rule_of(op):  # a host callback, or else a constraint, region or return
+        return FindingKind.GATHERED_DIMENSION if op.name == ops.CUSTOM_CALL else None
     site = site_of(op, view.rules)
     split = [f for axis in transfer.collective.axes for held in view.factors_with(op, axis.name) for f in held]
     is_gathered = op.name == ops.RESHAPE or any(must_be_whole(site, factor) for factor in split)

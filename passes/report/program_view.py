@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -47,20 +48,40 @@ class ProgramView:
         self._callers = {op.callee: op for op in graph.landmarks(ops.CALL) if isinstance(op, Call)}
         # An inlined op keeps its handle, but is named as in the function that it came from.
         self._as_read = {id(op.handle): op for function in graph.source_functions for op in function.source_ops}
+        self._calls_as_read: dict[Function, list[Call]] = defaultdict(list)
+        for op in self._as_read.values():
+            if isinstance(op, Call):
+                self._calls_as_read[op.callee].append(op)
 
     def origin(self, subject: Op | Value) -> Origin:
         if isinstance(subject, Value):
             subject = original_of(subject)
             subject = subject.op or subject
-        location = subject.location
-        key = hash(location.attr)
-        if key not in self._places:
-            self._places[key] = (place := source_of(subject)) and self._portable(place)
-        return Origin(_label(subject) if isinstance(subject, Op) else "argument", self._places[key])
+        if isinstance(subject, Value):
+            return Origin("argument", self._place(subject))
+        return Origin(_label(subject), self._place(subject) or self._place_of_calls(subject))
 
-    def _portable(self, place: Place) -> Place:
-        file = (self._file_name or place.file) if place.file == UNNAMED_FILE else _short_path(place.file, Path.cwd())
-        return place._replace(file=file)
+    def _place(self, subject: Op | Value) -> Place | None:
+        """Spelled the same on every machine, so that reports can be compared."""
+        key = hash(subject.location.attr)
+        if key not in self._places:
+            if place := source_of(subject):
+                file = self._file_name if place.file in (UNNAMED_FILE, self._file_name) else None
+                place = place._replace(file=file or _short_path(place.file, Path.cwd()))
+            self._places[key] = place
+        return self._places[key]
+
+    def _place_of_calls(self, op: Op) -> Place | None:
+        """JAX gives no lines to the ops inside its own functions. Their calls have one, which serves if they agree."""
+        places: set[Place] = set()
+        functions = [self._as_read[id(op.handle)].block.function]
+        for function in functions:
+            for call in self._calls_as_read[function]:
+                if place := self._place(call):
+                    places.add(place)
+                elif call.block.function not in functions:
+                    functions.append(call.block.function)
+        return places.pop() if len(places) == 1 else None
 
     def likeness(self, subject: Op | Value) -> Hashable:
         """Equal for the same op in each layer. Layers share source lines, but not lines of the module's text."""
@@ -134,9 +155,8 @@ def _label(op: Op) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _short_path(file: str, working_directory: Path) -> str:
-    """The same on every machine, so that reports can be compared."""
-    path = Path(_INSTALLED.sub("", file))
-    return str(path.relative_to(working_directory)) if working_directory in path.parents else _INSTALLED.sub("", file)
+    file = _INSTALLED.sub("", file)
+    return str(Path(file).relative_to(working_directory)) if working_directory in Path(file).parents else file
 
 
 @functools.lru_cache(maxsize=1 << 14)
