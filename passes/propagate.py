@@ -13,8 +13,8 @@ from shardfold.passes.frontends import normalized
 from shardfold.passes.graph.lifetime import modules_in, rewriting
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.importing.pipeline import import_graph
+from shardfold.passes.inlined_order import propagate_as_inlined
 from shardfold.passes.ir_editing import restored_on_failure
-from shardfold.passes.propagation.engine import propagate_graph
 from shardfold.passes.rule_coverage import ExtendedRuleBook, warn_of_stopped_shardings
 
 FORMS = ("xla", "sdy", "gspmd")
@@ -47,7 +47,7 @@ def propagate_module(module: ir.Operation, rules: ExtendedRuleBook, warn: Warn, 
     for program in modules_in(module):
         with rewriting_to(program, form) as graph:
             import_graph(graph)
-            warn_of_stopped_shardings(graph, propagate_graph(graph, rules, warn), warn)
+            warn_of_stopped_shardings(graph, propagate_as_inlined(graph, rules, warn), warn)
             export_graph(graph, rules, like_shardy=False)
             rules.attach_user_rules(graph)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Warn
 from shardfold.passes.declaration import Pass, option
+from shardfold.passes.planning_passes import Optimize, Plan
 from shardfold.passes.propagate import export_module, propagate_module, rule_book
 
 
@@ -41,6 +42,8 @@ class ExportGspmd(Pass):
 
 SHARDFOLD_PASSES: tuple[type[Pass], ...] = (
     Propagate,
+    Optimize,
+    Plan,
     ExportXla,
     ExportGspmd,
 )

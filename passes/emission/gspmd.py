@@ -116,7 +116,7 @@ class _Exporter:
         """A collective may name mesh axes instead of listing devices, but this form has no mesh."""
         if isinstance(groups, ir.DenseElementsAttr):
             return groups
-        named = stablehlo.ReplicaGroupMeshAxes(groups)
+        named = stablehlo.ReplicaGroupMeshAxesAttr(groups)
         mesh = self.meshes.get(named.mesh.value) if isinstance(named.mesh, ir.FlatSymbolRefAttr) else None
         if mesh is None:
             return groups

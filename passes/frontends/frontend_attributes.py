@@ -102,15 +102,16 @@ def _import_function(function: Any) -> None:
     for op in ir_editing.nested_ops(function)[1:]:
         with located_at(op):
             carried_by[op] = _take(op.attributes)
-    borders = {}
+    borders, others = [], []
     for op, carried in carried_by.items():
         if target_of(op) in (_ENTER_MANUAL, _LEAVE_MANUAL):
             with located_at(op):
-                borders[op] = _border_of(op, carried or _carried_by_body(op, carried_by))
-    for op, carried in carried_by.items():
-        if op not in borders:
-            with located_at(op):
-                _import_op(op, carried, boundary["res_attrs"])
+                borders.append((op, _border_of(op, carried or _carried_by_body(op, carried_by))))
+        else:
+            others.append((op, carried))
+    for op, carried in others:
+        with located_at(op):
+            _import_op(op, carried, boundary["res_attrs"])
     enclose_manual_regions(borders)
     for key, entries in boundary.items():
         if key in function.attributes or any(entries):

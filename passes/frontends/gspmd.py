@@ -1,5 +1,6 @@
 """Reads GShard's and GSPMD's annotations, as PyTorch/XLA and older JAX write them."""
 
+import itertools
 import re
 from collections.abc import Collection
 from typing import Any
@@ -36,15 +37,16 @@ def import_gspmd(module: ir.Operation) -> None:
     for function in functions:
         with located_at(function):
             importer.convert_boundary(function)
-    borders = {}
+    borders, others = [], []
     for op in annotated:
         with located_at(op):
             if border := importer.border_of(op):
-                borders[op] = border
-    for op in annotated:
-        if op not in borders:
-            with located_at(op):
-                importer.convert_op(op)
+                borders.append((op, border))
+            else:
+                others.append(op)
+    for op in others:
+        with located_at(op):
+            importer.convert_op(op)
     enclose_manual_regions(borders)
     for key in _MODULE_COPIES:
         if key in module.attributes:
@@ -79,11 +81,12 @@ class _Importer:
 
     def declare(self, mesh: Mesh, name: str) -> Mesh:
         if mesh not in self.declared:
+            symbols = ir.SymbolTable(self.module)
+            numbered = (f"{name}_{index}" for index in itertools.count())
+            name = next(each for each in itertools.chain([name], numbered) if each not in symbols)
             attributes = {"sym_name": ir.StringAttr.get(name), "mesh": mesh_attribute(mesh)}
-            # The table makes the name unique.
-            op = ir.Operation.create(ops.MESH, attributes=attributes, ip=False)
-            self.declared[mesh] = mesh._replace(name=ir.SymbolTable(self.module).insert(op).value)
-            op.move_before(ir_editing.functions_of(self.module)[0])
+            ir_editing.create_before(ir_editing.functions_of(self.module)[0], ops.MESH, [], [], attributes)
+            self.declared[mesh] = mesh._replace(name=name)
         return self.declared[mesh]
 
     def locate(self, placement: Placement) -> tuple[Mesh, Layout]:

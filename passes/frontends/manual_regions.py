@@ -1,6 +1,6 @@
 """Builds `sdy.manual_computation`s where foreign forms have only calls that enter and leave manual mode."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardfold.dialect import ops
@@ -18,10 +18,16 @@ class Border(NamedTuple):
     manual_axes: tuple[str, ...]
 
 
-def enclose_manual_regions(borders: Mapping[Any, Border]) -> None:
-    for block in dict.fromkeys(op.block for op in borders):
-        for members in _regions_in(block, borders):
-            _enclose(block, members, borders)
+def enclose_manual_regions(calls: Sequence[tuple[Any, Border]]) -> None:
+    # An op's hash follows its operands and attributes, so no table of ops outlives an edit.
+    borders = dict(calls)
+    regions = [
+        [(op, borders.get(op)) for op in members]
+        for block in dict.fromkeys(op.block for op in borders)
+        for members in _regions_in(block, borders)
+    ]
+    for region in regions:
+        _enclose(region[0][0].block, {op for op, _ in region}, {op: border for op, border in region if border})
 
 
 def _inputs_of(op: Any) -> Iterator[Any]:

@@ -14,6 +14,8 @@ _MODULE_OF = {
     "jax": "jax",
     "gshard": "gshard",
     "load": "api.loading",
+    "optimize": "api.planning",
+    "plan": "api.planning",
     "propagate": "api.propagation",
     "report": "api.report",
 }
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from shardfold.api.export import export as export
     from shardfold.api.loading import load as load
     from shardfold.api.pass_manager import add_passes as add_passes
+    from shardfold.api.planning import optimize as optimize
+    from shardfold.api.planning import plan as plan
     from shardfold.api.propagation import propagate as propagate
     from shardfold.api.report import report as report
     from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError

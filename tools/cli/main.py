@@ -13,6 +13,8 @@ from shardfold.tools.exit_status import exit_status_of
 # Each is the click command of that name in the module of that name, imported only when it is asked for.
 _COMMANDS = [
     "propagate",
+    "optimize",
+    "plan",
     "report",
     "explain",
     "check",

@@ -1,8 +1,10 @@
 """The arguments and options that several commands share, and the input and output that they name."""
 
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -30,6 +32,14 @@ locations_option = click.option("--locations", is_flag=True, help="Print source 
 rules_option = click.option(
     "--rules", metavar="FILE", help="Rules for custom calls and other ops: 'NAME: ij, jk -> ik'."
 )
+
+
+def all_of(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Several options as one, listed in that order."""
+    return lambda command: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
+
+
+rewrite_options = all_of(input_argument, output_option, emit_option, format_option, locations_option, rules_option)
 
 
 @contextmanager

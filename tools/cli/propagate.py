@@ -7,12 +7,7 @@ from shardfold.tools.cli import options
 
 
 @click.command()
-@options.input_argument
-@options.output_option
-@options.emit_option
-@options.format_option
-@options.locations_option
-@options.rules_option
+@options.rewrite_options
 def propagate(source: str, output: str, form: str, format: str, locations: bool, rules: str | None) -> None:
     """Extend the module's shardings to all its values.
 
