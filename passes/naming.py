@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from shardfold.dialect import ops
+from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, places_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Op, Value
@@ -24,10 +25,14 @@ class ValueNames:
         value = original_of(value)
         if value.op is None and not isinstance(value, Argument):
             return f"@{self._function_returning(value).origin}:result{value.index}"
-        function = value.block.function
-        if function.origin not in self._numberings:
-            self._numberings[function.origin] = ir.AsmState(function.handle)
-        return f"@{function.origin}:{_handle_of(value).get_name(self._numberings[function.origin])}"
+        # By way of the IR, as the graph may have inlined the op into another function.
+        function = value.op.handle if value.op else value.block.owner.handle
+        while function.name != ops.FUNCTION:
+            function = function.parent
+        name = function.attributes["sym_name"].value
+        if name not in self._numberings:
+            self._numberings[name] = ir.AsmState(function)
+        return f"@{name}:{_handle_of(value).get_name(self._numberings[name])}"
 
     def argument_name(self, value: Value) -> str | None:
         """What the front end calls a function's argument, such as `params['w']`."""

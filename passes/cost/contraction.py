@@ -109,7 +109,7 @@ class _Grouping:
         return True
 
     def _may_follow_result(self) -> bool:
-        """Where the result is to be sliced after its sum, XLA reshards both operands to fit the result only in simple cases."""
+        """If the result is to be sliced after its sum, XLA reshards both operands to fit it only in simple cases."""
         if not self.slices_result or self.tiles(LHS) == self.tiles(RHS) == 1:
             return True
         return any(self.tiles(RESULT, factors) == self.devices for factors in (self.batch, *self.free))

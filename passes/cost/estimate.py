@@ -105,7 +105,8 @@ class _Walker:
 
     def walk_program(self, body: Block, wanted: list[Layout]) -> list[Storage]:
         """Runs nested walks from a stack, as calls may go deeper than Python's recursion does."""
-        stack, returned = [self.walk_block(body, 1, wanted)], None
+        stack = [self.walk_block(body, 1, wanted)]
+        returned: list[Storage] | None = None
         while stack:
             try:
                 stack.append(stack[-1].send(returned))

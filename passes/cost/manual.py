@@ -27,7 +27,7 @@ def group_axes(signature: Signature, mesh: Mesh) -> Axes:
     if groups is None or not len(groups):
         return mesh.axes
     places = {device: place for place, device in enumerate(mesh.device_ids)}
-    members = [places.get(groups[index], groups[index]) for index in range(groups.type.shape[-1])]
+    members = [places.get(groups[index], groups[index]) for index in range(ir.ShapedType(groups.type).shape[-1])]
     axes, stride, unexplained = [], mesh.device_count, len(members)
     for axis in mesh.axes:
         stride //= axis.size

@@ -86,7 +86,7 @@ class Adviser:
             doubt = 0.0
             for pin, spots in self.pins.spots.items():
                 for spot in spots:
-                    place = (spot.position, None if pin.operand is None else spot.index)
+                    place = (spot.position, None if pin.operand is None else spot.number)
                     risk = self._risk(pin.block, program[spot.position]) if pin.operand is None else 0
                     excess[pin.block] += costs.get(place, 0) - self.planned_costs.get(place, 0) + risk
                     doubt += risk
@@ -142,12 +142,12 @@ class Adviser:
         for pin in chosen:
             spot = self.pins.spots[pin][0]
             op = self.planner.inlined_ops[spot.position]
-            value = (op.results if pin.operand is None else op.operands)[spot.index]
+            value = (op.results if pin.operand is None else op.operands)[spot.number]
             constraints.append(
                 Constraint(
                     source_of(op),
                     op.signature.label,
-                    None if pin.operand is None else spot.index,
+                    None if pin.operand is None else spot.number,
                     names.of(value),
                     str(value.type),
                     spot.own,

@@ -37,7 +37,7 @@ class _Assigner:
         self.copies: dict[tuple[Value, Block, Layout], Value] = {}
         self.sharding = functools.cache(lambda layout: Sharding.of_layout(model.parts.mesh, layout))
         self.sharding_at = functools.cache(lambda port: self.sharding(model.layout(port, labels)))
-        self.produced = functools.cache(lambda *ports: self.sharding(model.produced_layout(*ports, labels)))
+        self.produced = functools.cache(lambda port, goal: self.sharding(model.produced_layout(port, goal, labels)))
         self.operand_layouts: dict[tuple[int, Layout], list[Layout]] = {}
 
     def produce(self, flow: Flow) -> None:

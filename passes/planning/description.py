@@ -10,8 +10,9 @@ from shardfold.passes.naming import ValueNames, source_of
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.folding import Repetition
 from shardfold.passes.planning.outcome import Advice, ArgumentGroup, Figures, FoldedBlock, Outcome
-from shardfold.passes.planning.planner import Planner, Setting
+from shardfold.passes.planning.planner import Planner
 from shardfold.passes.planning.search import Trial
+from shardfold.passes.planning.setting import Setting
 from shardfold.passes.units import format_bytes
 
 

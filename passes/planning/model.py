@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardfold.dialect import ops
-from shardfold.dialect.axes import joined, total_size
+from shardfold.dialect.axes import joined, merged, total_size
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.execution import CONVOLUTION, Assignment, Execution, Site, execute
@@ -68,7 +68,7 @@ class _Priced:
         seconds = np.full(numbers.shape, np.inf)
         seconds[0] = 0
         for label, execution in enumerate(self.executions):
-            summed, natural = functools.reduce(joined, execution.partial, ()), execution.layouts[slot]
+            summed, natural = merged(sum(execution.partial, ())), execution.layouts[slot]
             for way in range(ways) if summed else ():
                 layout, dim = natural, way - 1
                 if way:

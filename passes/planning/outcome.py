@@ -60,7 +60,7 @@ class Advice(NamedTuple):
     saving_share: float  # of the plan's modelled saving, brought by these alone
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Outcome:
     hardware: str
     mesh: Mesh

@@ -20,7 +20,7 @@ class Spot(NamedTuple):
     """One repeat of a pin."""
 
     position: int  # of the op in the inlined program, which holds for every graph of the module
-    index: int  # of the operand or result
+    number: int  # of the operand or result
     # For the value itself, if it needs one, and then the steps that serve this one use.
     own: Sharding | None
     route: tuple[Sharding, ...] = ()
@@ -60,20 +60,20 @@ class Pins:
         for pin in (chosen := list(chosen)):
             for spot in self.spots[pin]:
                 op = program[spot.position]
-                own[(op.results if pin.operand is None else op.operands)[spot.index]] = spot.own
+                own[(op.results if pin.operand is None else op.operands)[spot.number]] = spot.own
         with Edits() as edits:
             for value, sharding in own.items():
                 if sharding:
                     edits.interpose(ops.CONSTRAINT, value, sharding)
             for spot in (spot for pin in chosen for spot in self.spots[pin]):
                 for sharding in spot.route:
-                    edits.reshard_operand(program[spot.position], spot.index, sharding, ops.CONSTRAINT)
+                    edits.reshard_operand(program[spot.position], spot.number, sharding, ops.CONSTRAINT)
 
     def departs(self, program: list[Op], pin: Pin) -> bool:
         """Whether a propagated graph of the module differs from the plan there."""
         for spot in self.spots.get(pin, ()):
             op = program[spot.position]
-            value = (op.results if pin.operand is None else op.operands)[spot.index]
+            value = (op.results if pin.operand is None else op.operands)[spot.number]
             if spot.final and layout_of(value) != spot.final.layout:
                 return True
         return False

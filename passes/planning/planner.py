@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
@@ -11,7 +10,6 @@ from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.composites import open_composites
 from shardfold.passes.cost.estimate import estimate
-from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.program import main_function, main_mesh
 from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
 from shardfold.passes.graph.lifetime import reading
@@ -26,21 +24,13 @@ from shardfold.passes.planning.demands import (
     move_demands_onto_reshards,
 )
 from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
-from shardfold.passes.planning.search import Progress, Search, Trial
+from shardfold.passes.planning.search import Search, Trial
+from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
-from shardfold.passes.rule_coverage import ExtendedRuleBook
 
 
-class Unplannable(Exception):  # noqa: N818
+class Unplannable(Exception):
     """The module is valid, but outside what the solver can handle. The message says how."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    hardware: Hardware
-    rules: ExtendedRuleBook
-    assumed_trips: int = 1
-    progress: Progress = lambda message: None
 
 
 @contextmanager

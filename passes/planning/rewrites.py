@@ -1,5 +1,7 @@
 """`optimize` and `plan`: one search, with more or less of the program pinned."""
 
+from collections.abc import Mapping
+
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError, Warn
@@ -14,9 +16,17 @@ from shardfold.passes.importing.pipeline import import_graph
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
-from shardfold.passes.planning.meshes import declare_mesh, move_to_mesh, names_axes, shapes_for
+from shardfold.passes.planning.meshes import (
+    check_device_count,
+    declare_mesh,
+    move_to_mesh,
+    names_axes,
+    parse_mesh,
+    shapes_for,
+)
 from shardfold.passes.planning.outcome import Figures, Outcome
-from shardfold.passes.planning.planner import Planner, Setting, Unplannable, another_graph
+from shardfold.passes.planning.planner import Planner, Unplannable, another_graph
+from shardfold.passes.planning.setting import Setting
 from shardfold.passes.propagate import propagate_module, rewriting_to
 from shardfold.passes.propagation.engine import propagate_graph
 
@@ -29,7 +39,6 @@ def optimize_module(
     setting: Setting,
     warn: Warn,
     *,
-    memory: float | None = None,
     hints: bool = False,
     advise: bool = False,
     only_advice: bool = False,
@@ -49,7 +58,7 @@ def optimize_module(
                 )
             planner = Planner(graph, setting)
             before, mesh = original or Figures.of(planner.baseline), planner.mesh
-            limit = memory or max(setting.hardware.memory, before.peak_memory_bytes)
+            limit = setting.memory or max(setting.hardware.memory, before.peak_memory_bytes)
             notices += notices_of(planner.baseline, setting)
             if mesh.device_count == 1:
                 raise Unplannable("the module has no mesh of several devices; `shardfold plan` can choose one")
@@ -84,7 +93,7 @@ def optimize_module(
         return Outcome(setting.hardware.name, mesh, limit, before, before, is_planned=False, notices=tuple(notices))
 
 
-class _AdviceOnly(Exception):  # noqa: N818
+class _AdviceOnly(Exception):
     """Leaves the graph that holds the plan unwritten."""
 
 
@@ -92,18 +101,22 @@ def plan_module(
     module: ir.Operation,
     setting: Setting,
     *,
-    mesh: Mesh | None = None,
+    mesh: str | Mapping[str, int] | None = None,
     devices: int | None = None,
-    memory: float | None = None,
     ignore_annotations: bool = False,
     form: str = "sdy",
 ) -> Outcome:
-    limit = memory or setting.hardware.memory
+    if mesh is not None and devices is not None:
+        raise ShardfoldError("give either a mesh or a number of devices, and not both")
+    if devices is not None:
+        check_device_count(devices, "the number of devices")
+    wanted = None if mesh is None else parse_mesh(mesh)
+    limit = setting.memory or setting.hardware.memory
     with rewriting_to(module, form) as graph:
         original = _figures_as_given(module, setting) if ignore_annotations else None
         if ignore_annotations:
             _drop_annotations(graph)
-        meshes = _meshes_to_try(graph, setting, mesh, devices)
+        meshes = _meshes_to_try(graph, setting, wanted, devices)
         planner = Planner(graph, setting)
         try:
             trial = planner.search(meshes, limit)

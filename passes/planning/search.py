@@ -1,7 +1,7 @@
 """Searches for the quickest plan that fits in memory."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +13,10 @@ from shardfold.passes.planning.assignment import assign
 from shardfold.passes.planning.demands import keep_only_demanded_reshards
 from shardfold.passes.planning.model import Model
 from shardfold.passes.planning.parts import Parts
+from shardfold.passes.planning.setting import Progress
 from shardfold.passes.planning.variables import Variables
 from shardfold.passes.solver.problem import Capacity, Costs, Problem, Solution
 from shardfold.passes.solver.solve import blend, solve
-
-Progress = Callable[[str], None]
 
 _WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
 _MOST_PRICES = 7

@@ -37,9 +37,10 @@ class Variables:
         for members in self.members:
             for choice in members:
                 self.work[choice.variable, self.site_number(choice)] += choice.times
-                for result in choice.op.results if choice.op and not choice.is_one_layout else ():
-                    if not (result.type.rank and choices.flows[result].links):
-                        self.unused_results[self.port(choice, len(choice.op.operands) + result.index)] += choice.times
+                if choice.op and not choice.is_one_layout:
+                    for slot, result in enumerate(choice.op.results, len(choice.op.operands)):
+                        if not (result.type.rank and choices.flows[result].links):
+                            self.unused_results[self.port(choice, slot)] += choice.times
 
     def site_number(self, choice: Choice) -> int:
         number = self._site_numbers.setdefault(id(choice.site), len(self.sites))

@@ -45,7 +45,7 @@ def solve_exactly(problem: Problem, capacities: Sequence[Capacity] = ()) -> Solu
 
     rows, columns, values = (np.concatenate(part) for part in zip(*entries))
     order = np.argsort(rows, kind="stable")
-    highs = highspy.Highs()
+    highs = highspy.Highs()  # type: ignore[no-untyped-call]
     for name, value in _OPTIONS.items():
         highs.setOptionValue(name, value)
     everything, binaries = np.arange(column_count, dtype=np.int32), int(starts[-1])

@@ -1,8 +1,13 @@
 """Sequential tree-reweighted message passing (Kolmogorov, 2006): a lower bound, and a price for each label."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from shardfold.passes.solver.problem import Costs, Problem
+
+_Vector = NDArray[Any]  # of single precision, which halves the time
 
 
 class _Edge:
@@ -13,13 +18,13 @@ class _Edge:
     def __init__(self, earlier: int, later: int, table: Costs) -> None:
         self.earlier, self.later = earlier, later
         self.table = np.ascontiguousarray(table, dtype=np.float32)
-        self.message = np.zeros(table.shape[0], dtype=np.float32)
+        self.message: _Vector = np.zeros(table.shape[0], dtype=np.float32)
 
 
 class MessagePassing:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._unary = [costs.astype(np.float32) for costs in problem.unary]
+        self._unary: list[_Vector] = [costs.astype(np.float32) for costs in problem.unary]
         self._to_later: list[list[_Edge]] = [[] for _ in problem.unary]
         self._to_earlier: list[list[_Edge]] = [[] for _ in problem.unary]
         for (earlier, later), table in problem.pairs.items():
@@ -51,7 +56,7 @@ class MessagePassing:
                 edge.message = message - least
         return bound
 
-    def _belief(self, variable: int) -> Costs:
+    def _belief(self, variable: int) -> _Vector:
         belief = self._unary[variable]
         for edge in (*self._to_earlier[variable], *self._to_later[variable]):
             belief = belief + edge.message

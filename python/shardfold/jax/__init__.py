@@ -1,6 +1,7 @@
 """shardfold inside JAX."""
 
 from shardfold.jax.jitting import jit
+from shardfold.jax.planning import Plan, plan
 from shardfold.jax.shardings import named_sharding
 
-__all__ = ["jit", "named_sharding"]
+__all__ = ["Plan", "jit", "named_sharding", "plan"]

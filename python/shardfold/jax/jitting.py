@@ -18,7 +18,11 @@ def jit(
     fun: Callable[..., Any] | None = None,
     /,
     *,
-    rewrite: str | Callable[[ir.Module], object] = "propagate",
+    rewrite: str | Callable[[ir.Module], object] = "optimize",
+    hardware: Any = None,
+    memory: str | float | None = None,
+    constraints_as_hints: bool = False,
+    trips: int = 1,
     rules: UserRules = None,
     **options: Any,
 ) -> Any:
@@ -29,14 +33,18 @@ def jit(
 
     Args:
         fun: The function. Without it, `jit` returns a decorator.
-        rewrite: `"propagate"`, or a function that edits an `ir.Module` in place, in the `sdy` form.
+        rewrite: `"optimize"`, `"plan"`, `"propagate"`, or a function that edits an `ir.Module` in the `sdy` form.
+        hardware: As for `shardfold.optimize`. By default that of the devices.
+        memory: As for `shardfold.optimize`.
+        constraints_as_hints: As for `shardfold.optimize`.
+        trips: As for `shardfold.optimize`.
         rules: As for `shardfold.propagate`.
         **options: Those of `jax.jit`, such as `in_shardings`, `static_argnames` and `donate_argnums`.
 
     Raises:
         ShardfoldError: The rewrite is unknown; or, from a call or `.lower()`, it fails on the module.
     """
-    edit = functools.partial(_edit, Rewrite(rewrite, rules))
+    edit = functools.partial(_edit, Rewrite(rewrite, rules, hardware, memory, trips, constraints_as_hints))
 
     def decorate(fun: Callable[..., Any]) -> Any:
         # JAX reads the name and the signature, to resolve static and donated arguments.
