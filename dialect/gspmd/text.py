@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from shardfold.dialect.sharding import Sharding
 _HloSharding: Any = xla_client.HloSharding
 _Type: Any = xla_client.OpSharding.Type
 
+_TILING = re.compile(r"devices=\[([0-9,]*)\](?:<=\[([0-9,]*)\](?:T\(([0-9,]*)\))?|([0-9,]*))")
+
 
 class Placement(NamedTuple):
     """One tensor's GSPMD sharding. With no field set, it is replicated."""
@@ -29,16 +32,40 @@ class Placement(NamedTuple):
 def parse_placements(text: bytes, max_devices: int) -> list[Placement]:
     """The leaves of a tuple, or a lone sharding as a list of one."""
     shown = text.decode(errors="replace")
+    if fault := _fault_in(shown, max_devices):
+        raise ShardfoldError(f"{shown!r} is not a GSPMD sharding that can be read: {fault}")
     try:
         parsed = _HloSharding.from_string(shown)
     except (RuntimeError, ValueError) as error:
         reason = next((line for line in str(error).splitlines() if "error: " in line), str(error))
         raise ShardfoldError(f"{shown!r} is not a GSPMD sharding: {reason.rpartition('error: ')[2]}") from None
     is_tuple = parsed.to_proto().type == _Type.TUPLE
-    return [_placement(leaf, max_devices) for leaf in (parsed.tuple_elements() if is_tuple else [parsed])]
+    return [_placement(leaf) for leaf in (parsed.tuple_elements() if is_tuple else [parsed])]
 
 
-def _placement(sharding: Any, max_devices: int) -> Placement:
+def _fault_in(text: str, max_devices: int) -> str | None:
+    """XLA's parser reports bad syntax, but ends the process on bad numbers."""
+
+    def numbers(listed: str | None) -> list[int]:
+        return [int(digits[:20]) for digits in re.findall(r"[0-9]+", listed or "")]
+
+    text = re.sub(r'"(\\.|[^"\\])*"|\s', "", text)  # without the strings of its metadata
+    if re.search(r"[-/]|mesh\[", text):
+        return "it must list its devices, by numbers from 0"
+    for shape, iota, transpose, devices in _TILING.findall(text):
+        for sizes in (shape, iota or shape):
+            if not 0 < (count := math.prod(numbers(sizes))) <= max_devices:
+                return f"it has {count:,} devices; the limit is {max_devices:,}"
+        if sorted(order := numbers(transpose or devices)) != list(range(len(order))):
+            return f"{transpose or devices} must have each number from 0 to {len(order) - 1} once"
+        if order and len(order) != (len(numbers(iota)) if iota else count):
+            return f"{transpose or devices} has the wrong length"
+        if count != math.prod(numbers(shape)):
+            return f"[{shape}] and [{iota}] differ in size"
+    return None
+
+
+def _placement(sharding: Any) -> Placement:
     kind = sharding.to_proto().type
     if kind == _Type.MAXIMAL:
         (device,) = sharding.to_proto().tile_assignment_devices
@@ -55,12 +82,7 @@ def _placement(sharding: Any, max_devices: int) -> Placement:
     ):
         raise ShardfoldError(f"the GSPMD sharding {sharding} is not supported")
     shape = sharding.tile_assignment_dimensions()
-    if (count := math.prod(shape)) > max_devices:
-        raise ShardfoldError(f"a GSPMD sharding has {count:,} devices; the limit is {max_devices:,}")
-    devices = sharding.tile_assignment_devices()
-    if not count or sorted(devices) != list(range(count)):
-        raise ShardfoldError(f"the GSPMD sharding {sharding} must list each device from 0 to {count - 1} once")
-    grid = np.array(devices, np.int64).reshape(shape)
+    grid = np.array(sharding.tile_assignment_devices(), np.int64).reshape(shape)
     if _Type.REPLICATED in groups:
         grid = np.moveaxis(grid, groups.index(_Type.REPLICATED) - len(groups), -1)
     else:

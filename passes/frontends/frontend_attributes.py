@@ -52,6 +52,16 @@ def import_frontend_attributes(module: ir.Operation) -> None:
         ir.Operation.create(ops.MESH, attributes={"sym_name": ir.StringAttr.get(name), "mesh": mesh}, ip=place)
     for function in functions:
         _import_function(function)
+    # XLA would take a function of that name for one that is still between its two calls.
+    symbols = ir.SymbolTable(module)
+    for function in functions:
+        if _MANUAL_BODY in (name := function.attributes["sym_name"].value):
+            fresh = name.replace(_MANUAL_BODY, "manual_body")
+            while fresh in symbols:
+                fresh += "_"
+            for caller in functions:
+                ir.SymbolTable.replace_all_symbol_uses(name, fresh, caller)
+            ir.SymbolTable.set_symbol_name(function, fresh)
 
 
 def _take(attributes: Any) -> _Carried:
