@@ -23,7 +23,7 @@ from shardfold.passes.planning.outcome import Advice, Constraint
 from shardfold.passes.planning.pins import Pin, Pins
 from shardfold.passes.planning.planner import Planner, another_graph
 
-_AIM, _ENOUGH = 0.96, 0.93  # shares of the saving: to be reached by adding, and kept while dropping
+_AIM, _ENOUGH = 0.97, 0.945  # shares of the saving: to be reached by adding, and kept while dropping
 _WORK = 400_000  # ops to be propagated in all; each prediction takes the whole program
 _WILFUL = CONTRACTIONS | {GATHER, ops.SCATTER}  # ops that XLA partitions by heuristics of its own
 
