@@ -43,6 +43,21 @@ def entries_of(dictionary: Any) -> dict[str, Any]:
     return {named.name: named.attr for named in dictionary or ()}
 
 
+def boundary_of(function: Any) -> dict[str, list[dict[str, Any]]]:
+    """The attributes of each argument and of each result, to edit and hand to `set_boundary`."""
+    function_type = function.attributes["function_type"].value
+    return {
+        key: list(map(entries_of, function.attributes.get(key, [None] * len(types))))
+        for key, types in zip(BOUNDARY_KEYS, (function_type.inputs, function_type.results))
+    }
+
+
+def set_boundary(function: Any, boundary: Mapping[str, list[dict[str, Any]]]) -> None:
+    for key, entries in boundary.items():
+        if key in function.attributes or any(entries):
+            function.attributes[key] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
+
+
 def create_before(
     anchor: Any, name: str, operands: Sequence[Any], types: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Any:

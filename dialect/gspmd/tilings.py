@@ -77,7 +77,7 @@ def _runs(grid: Grid, order: tuple[int, ...]) -> list[list[_Run]] | None:
     positions = np.argsort(order)[grid] if order else grid
     firsts = positions.min(axis=-1)
     found = []
-    for dim, coordinates in enumerate(np.indices(grid.shape, sparse=True)[:-1]):
+    for dim in range(firsts.ndim):
         line = np.moveaxis(firsts, dim, 0).reshape(grid.shape[dim], -1)[:, 0]
         runs: list[_Run] = []
         index, weight = np.zeros_like(positions), 1
@@ -89,7 +89,7 @@ def _runs(grid: Grid, order: tuple[int, ...]) -> list[list[_Run]] | None:
             runs.insert(0, (stride, stride * size))
             index += positions // stride % size * weight
             line, weight = line[::size], weight * size
-        if (index != coordinates).any():
+        if (np.moveaxis(index, dim, -1) != np.arange(grid.shape[dim])).any():
             return None
         found.append(runs)
     return found

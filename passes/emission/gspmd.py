@@ -34,6 +34,14 @@ def to_gspmd_form(module: ir.Operation) -> None:
                 op.erase()
 
 
+def _hoist_body(op: Any) -> Any:
+    """Moves a computation's ops in front of it, and gives the values that it returns."""
+    *moved, terminator = list(op.regions[0].blocks[0])
+    for view in moved:
+        view.move_before(op)
+    return terminator.operands
+
+
 class _Exporter:
     def __init__(self, module: ir.Operation) -> None:
         self.meshes = ir_editing.meshes_of(module)
@@ -73,13 +81,17 @@ class _Exporter:
         return self.texts[key]
 
     def export_boundary(self, function: Any) -> None:
-        for key in BOUNDARY_KEYS:
-            entries = list(map(ir_editing.entries_of, function.attributes.get(key, ())))
-            for entry in entries:
-                if SHARDING in entry:
-                    entry[HLO_SHARDING] = self.text(self.read(entry.pop(SHARDING)))
-            if entries:
-                function.attributes[key] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
+        arguments, results = ir_editing.boundary_of(function).values()
+        for entry in (*arguments, *results):
+            if SHARDING in entry:
+                entry[HLO_SHARDING] = self.text(self.read(entry.pop(SHARDING)))
+        # GSPMD would choose a free result's sharding without regard to the donated buffer that has to hold it.
+        for entry in arguments:
+            alias = entry.get("tf.aliasing_output")
+            if isinstance(alias, ir.IntegerAttr) and 0 <= alias.value < len(results):
+                result = results[alias.value]
+                result.setdefault(HLO_SHARDING, entry.get(HLO_SHARDING, ir.StringAttr.get("{replicated}")))
+        ir_editing.set_boundary(function, dict(zip(BOUNDARY_KEYS, (arguments, results))))
 
     def export_regions(self, parent: Any, manual: _ManualAxes) -> None:
         for op in [view.operation for region in parent.regions for block in region for view in block]:
@@ -93,6 +105,8 @@ class _Exporter:
             ir_editing.replace_op(op, [self.call(op, SHARDING_CALL, op.operands[0], op.result.type, sharding, manual)])
         elif name == ops.MANUAL_COMPUTATION:
             self.export_manual_computation(op, manual)
+        elif name == ops.NAMED_COMPUTATION:
+            self.inline_named_computation(op, manual)
         elif name in (ops.BARRIER, ops.GROUP):
             ir_editing.replace_op(op, list(op.operands))
         elif name == ops.SDY_CONSTANT:
@@ -137,14 +151,23 @@ class _Exporter:
             argument.replace_all_uses_with(
                 self.call(op, ENTER_MANUAL, whole, argument.type, sharding.local(inner), inner)
             )
-        *moved, terminator = list(body)
-        for view in moved:
-            view.move_before(op)
         results = []
-        for value, result, sharding in zip(terminator.operands, op.results, self.read(op.attributes["out_shardings"])):
+        for value, result, sharding in zip(_hoist_body(op), op.results, self.read(op.attributes["out_shardings"])):
             local = self.call(op, SHARDING_CALL, value, value.type, sharding.local(inner), inner)
             results.append(self.call(op, LEAVE_MANUAL, local, result.type, sharding, outer))
         ir_editing.replace_op(op, results)
+
+    def inline_named_computation(self, op: Any, manual: _ManualAxes) -> None:
+        def constrained(values: Any, key: str) -> list[Any]:
+            if key not in op.attributes:
+                return list(values)
+            pairs = zip(values, self.read(op.attributes[key]))
+            return [self.call(op, SHARDING_CALL, value, value.type, sharding, manual) for value, sharding in pairs]
+
+        self.export_regions(op, manual)
+        for argument, value in zip(op.regions[0].blocks[0].arguments, constrained(op.operands, "in_shardings")):
+            argument.replace_all_uses_with(value)
+        ir_editing.replace_op(op, constrained(_hoist_body(op), "out_shardings"))
 
     def call(self, anchor: Any, target: str, value: Any, type: Any, sharding: Sharding, manual: _ManualAxes) -> Any:
         attributes = {"call_target_name": ir.StringAttr.get(target), HLO_SHARDING: self.text([sharding], manual)}

@@ -10,7 +10,7 @@ from shardfold.dialect.gspmd import HLO_SHARDING, SHARDING_CALL
 from shardfold.dialect.limits import check_nesting
 from shardfold.passes import ir_editing
 from shardfold.passes.frontends.manual_regions import Border, enclose_manual_regions
-from shardfold.passes.ir_editing import BOUNDARY_KEYS, entries_of, located_at, target_of
+from shardfold.passes.ir_editing import entries_of, located_at, target_of
 
 _HOLDER = "mhlo.frontend_attributes"
 _PREFIX = "xla.sdy."
@@ -99,11 +99,7 @@ def _parse(key: str, attribute: ir.Attribute) -> ir.Attribute:
 
 
 def _import_function(function: Any) -> None:
-    function_type = function.attributes["function_type"].value
-    boundary = {
-        key: list(map(entries_of, function.attributes.get(key, [None] * len(types))))
-        for key, types in zip(BOUNDARY_KEYS, (function_type.inputs, function_type.results))
-    }
+    boundary = ir_editing.boundary_of(function)
     with located_at(function):
         for entry in (entry for entries in boundary.values() for entry in entries):
             if "sharding" in (carried := _take(entry)):
@@ -123,9 +119,7 @@ def _import_function(function: Any) -> None:
         with located_at(op):
             _import_op(op, carried, boundary["res_attrs"])
     enclose_manual_regions(borders)
-    for key, entries in boundary.items():
-        if key in function.attributes or any(entries):
-            function.attributes[key] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
+    ir_editing.set_boundary(function, boundary)
 
 
 def _carried_by_body(border: Any, carried_by: dict[Any, _Carried]) -> _Carried:

@@ -128,16 +128,16 @@ class _Importer:
     def convert_boundary(self, function: Any) -> None:
         function_type = function.attributes["function_type"].value
         arguments = [argument for block in function.regions[0] for argument in block.arguments]
-        for key, types, values in zip(BOUNDARY_KEYS, (function_type.inputs, function_type.results), (arguments, [])):
-            entries = list(map(ir_editing.entries_of, function.attributes.get(key, ())))
-            shardings = [self.sharding_of(*self.placements_of(entry, 1), type) for entry, type in zip(entries, types)]
+        boundary = ir_editing.boundary_of(function)
+        sides = zip(boundary.values(), (function_type.inputs, function_type.results), (arguments, []))
+        for entries, types, values in sides:
+            shardings = [self.sharding_of(self.placements_of(entry, 1)[0], type) for entry, type in zip(entries, types)]
             self.argument_shardings.update(zip(values, shardings))
             for entry, sharding in zip(entries, shardings):
                 entry.pop(HLO_SHARDING, None)
                 if sharding:
                     entry[SHARDING] = sharding_attribute(sharding)
-            if entries:
-                function.attributes[key] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
+        ir_editing.set_boundary(function, boundary)
 
     def border_of(self, op: Any) -> Border | None:
         target = target_of(op)

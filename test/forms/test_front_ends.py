@@ -111,3 +111,9 @@ def test_gshard_annotations_place_the_pieces(annotate, rows_and_columns_of_devic
 def test_gshard_refuses_an_uneven_spread():
     with pytest.raises(shardfold.ShardfoldError, match="3 pieces evenly over 8"):
         shardfold.gshard.split(X, 0, 3)
+
+
+def test_a_donated_buffer_fits_its_result_in_the_gspmd_form():
+    module = shardfold.load("""sdy.mesh @mesh = <["x"=2]>
+    func.func @main(%a: tensor<4xf32> {tf.aliasing_output = 0 : i32}) -> tensor<4xf32> { return %a : tensor<4xf32> }""")
+    assert '-> (tensor<4xf32> {mhlo.sharding = "{replicated}"})' in str(shardfold.export(module, "gspmd"))
