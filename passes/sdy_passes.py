@@ -10,7 +10,7 @@ from shardfold.dialect.factors import Rule
 from shardfold.passes.declaration import Pass, option
 from shardfold.passes.exporting.cleanup import drop_rules
 from shardfold.passes.exporting.pipeline import export_graph
-from shardfold.passes.graph.lifetime import modules_in, rewriting
+from shardfold.passes.graph.lifetime import rewriting_all
 from shardfold.passes.graph.nodes import Graph, Op
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.importing.pipeline import import_graph
@@ -44,8 +44,8 @@ class PopulateOpShardingRules(Pass):
     conservative_propagation: bool = option(False, _CONSERVATIVE_HELP)
 
     def run(self, module: ir.Operation, warn: Warn) -> None:
-        for program in modules_in(module):
-            with rewriting(program) as graph:
+        with rewriting_all(module) as graphs:
+            for graph in graphs:
                 rules = RuleBook(conservative=self.conservative_propagation)
                 _attach_rules(graph, rules)
                 _warn_of_unknown_ops([op for op in graph.walk() if rules.is_unknown(op)], warn)
@@ -67,8 +67,8 @@ class BasicPropagate(Pass):
         return Schedule("basic", op_priorities=False, user_priorities=False)
 
     def run(self, module: ir.Operation, warn: Warn) -> None:
-        for program in modules_in(module):
-            with rewriting(program, true_use_order=True) as graph:
+        with rewriting_all(module, true_use_order=True) as graphs:
+            for graph in graphs:
                 rules = RuleBook(conservative=self.conservative_propagation)
                 wanted = {
                     OriginRecorder: self.debug_sharding_origins,
@@ -122,8 +122,8 @@ class PropagationPipeline(Pass):
     dedup_functions_fully: bool = option(False, "Let all calls of a function share one body, and one sharding.")
 
     def run(self, module: ir.Operation, warn: Warn) -> None:
-        for program in modules_in(module):
-            with rewriting(program) as graph:
+        with rewriting_all(module) as graphs:
+            for graph in graphs:
                 rules = RuleBook()
                 import_graph(graph, share_callees=self.dedup_functions_fully)
                 _warn_of_unknown_ops(propagate_graph(graph, rules, warn), warn)

@@ -3,7 +3,7 @@
 import gc
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
@@ -64,3 +64,10 @@ def rewriting(module: ir.Operation, *, true_use_order: bool = False) -> Iterator
             write_graph(graph)
         finally:
             graph.arena.release()
+
+
+@contextmanager
+def rewriting_all(module: ir.Operation, *, true_use_order: bool = False) -> Iterator[list[Graph]]:
+    """The graphs of the module and of those nested in it. An exception leaves all of them as they were."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(rewriting(each, true_use_order=true_use_order)) for each in modules_in(module)]
