@@ -1,5 +1,6 @@
 """The `gspmd` form: `mhlo.sharding` attributes, `@Sharding` calls, and calls that enter and leave manual mode."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from shardfold.dialect.gspmd import ENTER_MANUAL, HLO_SHARDING, LEAVE_MANUAL, SH
 from shardfold.dialect.gspmd.text import print_shardings
 from shardfold.dialect.gspmd.tilings import device_groups
 from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.value_type import ValueType
 from shardfold.passes import ir_editing
 from shardfold.passes.graph.reader import top_level_ops
-from shardfold.passes.ir_editing import BOUNDARY_KEYS, located_at
+from shardfold.passes.ir_editing import located_at
 
 _ManualAxes = frozenset[str]
 
@@ -81,17 +83,19 @@ class _Exporter:
         return self.texts[key]
 
     def export_boundary(self, function: Any) -> None:
-        arguments, results = ir_editing.boundary_of(function).values()
-        for entry in (*arguments, *results):
+        boundary = ir_editing.boundary_of(function)
+        for block in function.regions[0]:
+            terminator = block.operations[len(block.operations) - 1]
+            for index, (entry, value) in enumerate(zip(boundary["res_attrs"], terminator.operands)):
+                # Where GSPMD may choose result shardings, it takes a replicated one for none at all.
+                if SHARDING in entry and ValueType(value.type).rank and self.read(entry[SHARDING])[0].is_empty:
+                    (sharding,) = self.read(entry[SHARDING])
+                    pinned = self.call(terminator, SHARDING_CALL, value, value.type, sharding, frozenset())
+                    terminator.operands[index] = pinned
+        for entry in itertools.chain(*boundary.values()):
             if SHARDING in entry:
                 entry[HLO_SHARDING] = self.text(self.read(entry.pop(SHARDING)))
-        # GSPMD would choose a free result's sharding without regard to the donated buffer that has to hold it.
-        for entry in arguments:
-            alias = entry.get("tf.aliasing_output")
-            if isinstance(alias, ir.IntegerAttr) and 0 <= alias.value < len(results):
-                result = results[alias.value]
-                result.setdefault(HLO_SHARDING, entry.get(HLO_SHARDING, ir.StringAttr.get("{replicated}")))
-        ir_editing.set_boundary(function, dict(zip(BOUNDARY_KEYS, (arguments, results))))
+        ir_editing.set_boundary(function, boundary)
 
     def export_regions(self, parent: Any, manual: _ManualAxes) -> None:
         for op in [view.operation for region in parent.regions for block in region for view in block]:

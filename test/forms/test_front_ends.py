@@ -113,7 +113,11 @@ def test_gshard_refuses_an_uneven_spread():
         shardfold.gshard.split(X, 0, 3)
 
 
-def test_a_donated_buffer_fits_its_result_in_the_gspmd_form():
+def test_a_replicated_result_stays_so_in_the_gspmd_form():
     module = shardfold.load("""sdy.mesh @mesh = <["x"=2]>
-    func.func @main(%a: tensor<4xf32> {tf.aliasing_output = 0 : i32}) -> tensor<4xf32> { return %a : tensor<4xf32> }""")
-    assert '-> (tensor<4xf32> {mhlo.sharding = "{replicated}"})' in str(shardfold.export(module, "gspmd"))
+    func.func @main(%a: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>})
+        -> (tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{}]>}) {
+      %0 = stablehlo.abs %a : tensor<4xf32>
+      return %0 : tensor<4xf32>
+    }""")
+    assert "all-gather" in compile_module(shardfold.export(module, "gspmd"), 2).hlo
