@@ -192,7 +192,7 @@ class _Walker:
         if cost.lacks_rule and (cost.routes or any(map(any, map(layout_of, results)))):
             total.ruleless_ops.append(op)
         if cost.scratch_bytes:
-            self.buffers.append(Buffer(results[0], layout_of(results[0]), cost.scratch_bytes, now))
+            self.buffers.append(Buffer(results[0], layout_of(results[0]), cost.scratch_bytes, now, is_scratch=True))
         if not cost.own and (fused := self.fused_storage(op, inputs)) is not None:
             self.storage[results[0]] = fused
             return

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shardfold.dialect import ops
-from shardfold.dialect.signature import Signature
 from shardfold.passes.exporting.pipeline import export_graph
-from shardfold.passes.graph.editing import Edits, copy_op, prune_uses, replace_uses
+from shardfold.passes.graph.editing import Edits, copy_op, replace_uses
 from shardfold.passes.graph.functions import check_expanded_size, drop_unused_functions
 from shardfold.passes.graph.nodes import Block, Call, Graph, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.importing.pipeline import import_graph
+from shardfold.passes.inlined_order import spelled_as_in_hlo
 from shardfold.passes.propagation.engine import propagate_graph
 
 
@@ -34,7 +34,7 @@ def inline_calls(graph: Graph) -> None:
 
 def propagate_as_xla(graph: Graph, rules: RuleBook) -> None:
     """Takes a graph from `import_inlined` to its exported form."""
-    with _ordered_as_in_hlo(graph), _spelled_as_in_hlo(graph):
+    with _ordered_as_in_hlo(graph), spelled_as_in_hlo(graph):
         propagate_graph(graph, rules)
     export_graph(graph, rules, like_shardy=False, merge_copies=False)
 
@@ -71,34 +71,6 @@ def _expand(call: Call, edits: Edits) -> list[Op]:
         replace_uses(result, annotated(copies[returned], result, declared))
     edits.erase(call)
     return expanded
-
-
-@contextmanager
-def _spelled_as_in_hlo(graph: Graph) -> Iterator[None]:
-    reshapes: dict[Signature, Signature] = {}
-    respelled: list[tuple[Op, Signature]] = []
-    reused: list[Value] = []
-    for op in graph.walk():
-        signature = op.signature
-        if signature.name == ops.BROADCAST and (source := op.operands[0].type).rank:
-            # A broadcast that only adds dimensions of size 1 is a reshape, which propagates earlier.
-            if source.element_count == signature.result_types[0].element_count and not signature.given_rule:
-                if signature not in reshapes:
-                    dims = signature.ints("broadcast_dimensions")
-                    in_order = dims == sorted(dims)
-                    reshapes[signature] = Signature(ops.RESHAPE, signature.result_types) if in_order else signature
-                respelled.append((op, signature))
-                op.signature = reshapes[signature]
-        elif signature.name in ops.CHLO_ELEMENTWISE:
-            # Its decomposition uses the operand more than once, and so sits out the first stage.
-            op.operands[0].uses.append((op, 0))
-            reused.append(op.operands[0])
-    yield
-    for op, signature in respelled:
-        op.signature = signature
-    for value in reused:
-        value.uses = list(dict.fromkeys(value.uses))
-        prune_uses(value)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.execution import CONVOLUTION, Assignment, Execution, Site, execute
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.partitioner import finish, must_be_whole
-from shardfold.passes.cost.pricing import compute_seconds
+from shardfold.passes.cost.pricing import VIEWS, compute_seconds
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.demands import satisfies
 from shardfold.passes.planning.parts import Parts, placements
@@ -111,6 +111,15 @@ class Model:
         is_plain = self.variables.members[port.variable][0].is_one_layout
         key = (site.tensors if is_plain else port.site, id(strategies))
         return self._priced.get(key) or self._priced.setdefault(key, _Priced(site, strategies, self))
+
+    def largest_tensors(self) -> list[Costs]:
+        """For each variable and label, the bytes on a device of the largest tensor that it makes or takes."""
+        largest = [np.zeros(len(strategies)) for strategies in self.strategies]
+        for variable, number in self.variables.work:
+            priced = self.priced(Port(variable, number, 0))
+            for slot in range(len(priced.site.tensors)) if priced.site.signature.name not in VIEWS else ():
+                largest[variable] = np.maximum(largest[variable], priced.local_bytes(slot))
+        return largest
 
     def layout(self, port: Port, labels: list[int]) -> Layout:
         return self.priced(port).executions[labels[port.variable]].layouts[port.slot]

@@ -13,6 +13,7 @@ from shardfold.passes.cost.xla_view import import_inlined, propagate_as_xla
 from shardfold.passes.exporting.pipeline import export_graph
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.importing.pipeline import import_graph
+from shardfold.passes.inlined_order import propagate_as_inlined
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
@@ -28,7 +29,6 @@ from shardfold.passes.planning.outcome import Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable, another_graph
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.propagate import propagate_module, rewriting_to
-from shardfold.passes.propagation.engine import propagate_graph
 
 _MODEL_ERROR = 0.02
 """A smaller predicted gain may be none."""
@@ -174,7 +174,7 @@ def _propagated_arguments(graph: Graph, setting: Setting) -> dict[int, Sharding 
         return {}
     with another_graph(graph.module) as twin:
         import_graph(twin)
-        propagate_graph(twin, setting.rules)
+        propagate_as_inlined(twin, setting.rules)
         export_graph(twin, setting.rules, like_shardy=False)
         return {value.index: value.sharding for function in twin.entry_functions() for value in function.body.arguments}
 

@@ -19,7 +19,8 @@ from shardfold.passes.solver.problem import Capacity, Costs, Problem, Solution
 from shardfold.passes.solver.solve import blend, solve
 
 _WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
-_MOST_PRICES = 7
+_LARGE_TENSOR = 0.02  # of the limit
+_MOST_PRICES = 8
 _MOST_BLENDS = 4
 
 
@@ -86,15 +87,14 @@ class Search:
         """Puts a price on memory, then mixes the plans found on either side of the limit."""
         model, trials = roomy.model, [roomy]
         low, high = 0.0, math.inf
-        price = 0.1 * roomy.cost / roomy.peak_bytes
+        price = 0.05 * roomy.cost / roomy.peak_bytes
+        # A large tensor would make a new peak wherever it is, even if no plan has had its peak there yet.
+        usage = {v: np.maximum(0, used - _LARGE_TENSOR * self.limit) for v, used in enumerate(model.largest_tensors())}
         for _ in range(_MOST_PRICES):
             self.progress("trading time for memory")
-            # Memory is charged wherever some plan had its peak.
-            usage: dict[int, Costs] = {}
-            for trial in trials:
-                usage |= {v: np.maximum(used, usage.get(v, 0)) for v, used in trial.usage.items()}
-            unary = [costs + price * usage.get(variable, 0) for variable, costs in enumerate(model.problem.unary)]
-            labels = _solve(Problem(unary, model.problem.pairs), math.inf).labels
+            usage |= {variable: np.maximum(used, usage[variable]) for variable, used in trials[-1].usage.items()}
+            unary = [costs + price * usage[variable] for variable, costs in enumerate(model.problem.unary)]
+            labels = _solve(Problem(unary, model.problem.pairs), math.inf, thorough=False).labels
             known = next((trial for trial in trials if trial.labels == labels), None)
             trials.append(known or self._try(model, labels, roomy.bound))
             if self.fits(trials[-1]):
@@ -103,9 +103,9 @@ class Search:
                 break
             else:
                 low = price
-            if high < 3 * low or (high < math.inf and trials[-1].cost * _WORTHWHILE <= roomy.cost):
+            if high < 2 * low or (high < math.inf and trials[-1].cost * _WORTHWHILE <= roomy.cost):
                 break
-            price = price * 6 if high == math.inf else math.sqrt(high * (low or high / 36))
+            price = price * 5 if high == math.inf else math.sqrt(high * (low or high / 25))
         for _ in range(_MOST_BLENDS):
             scale = 1 / roomy.cost
             mixed = blend(
@@ -135,7 +135,9 @@ class Search:
         )
         usage: dict[int, Costs] = {}
         for buffer in total.memory.live_at_peak():
-            if buffer.local_bytes and (port := deciders.get(buffer.value)):
+            flow = choices.flows.get(buffer.value) if buffer.is_scratch else None
+            port = self.variables.port(flow.source, flow.slot) if flow else deciders.get(buffer.value)
+            if buffer.local_bytes and port:
                 usage[port.variable] = usage.get(port.variable, 0) + model.priced(port).local_bytes(port.slot)
         self._written = Trial(model, labels, model.problem.cost(labels), bound, total, usage)
         return self._written
@@ -145,8 +147,8 @@ def _scaled(problem: Problem, scale: float) -> Problem:
     return Problem([costs * scale for costs in problem.unary], {k: table * scale for k, table in problem.pairs.items()})
 
 
-def _solve(problem: Problem, cutoff: float) -> Solution:
+def _solve(problem: Problem, cutoff: float, *, thorough: bool = True) -> Solution:
     """The solver's tolerances expect a total near 1."""
     scale = 1 / (sum(float(costs.min()) for costs in problem.unary) or 1)
-    labels, cost, bound = solve(_scaled(problem, scale), cutoff=cutoff * scale)
+    labels, cost, bound = solve(_scaled(problem, scale), cutoff=cutoff * scale, thorough=thorough)
     return Solution(labels, cost / scale, bound / scale)

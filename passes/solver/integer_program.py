@@ -8,7 +8,7 @@ import numpy as np
 from shardfold.passes.solver.problem import Capacity, Costs, Indices, Problem, Solution
 
 # Budgets count nodes and not seconds, so that the same input gives the same plan.
-_OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 1e-4, "mip_max_nodes": 200}
+_OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 1e-4, "mip_max_nodes": 50}
 _SCALE = 1e4  # costs are near 1 in total, and HiGHS's tolerances are absolute
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from shardfold.passes.solver.problem import Costs, Problem
 
 _Vector = NDArray[Any]  # of single precision, which halves the time
+_BARRED = 100  # costs are near 1 in total
 
 
 class _Edge:
@@ -61,6 +62,12 @@ class MessagePassing:
         for edge in (*self._to_earlier[variable], *self._to_later[variable]):
             belief = belief + edge.message
         return belief
+
+    def fix(self, variable: int, label: int) -> None:
+        """Bars the variable's other labels. Later bounds hold for that narrower problem only."""
+        costs = self._unary[variable] + np.float32(_BARRED)
+        costs[label] = self._unary[variable][label]
+        self._unary[variable] = costs
 
     def rounded(self) -> list[int]:
         """Labels the variables in order, each given the earlier ones. Mirror-image optima can mislead it."""
