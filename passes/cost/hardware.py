@@ -111,8 +111,10 @@ def find_hardware(spec: "Hardware | str | os.PathLike[str]") -> Hardware:
     try:
         table = tomllib.loads(Path(name).read_text(encoding="utf-8-sig"))
         return _from_table(Path(name).stem, table)
-    except (OSError, ValueError, ShardfoldError) as error:
-        raise ShardfoldError(f"hardware file {name}: {getattr(error, 'strerror', None) or error.args[0]}") from None
+    except (OSError, ValueError) as error:
+        raise ShardfoldError(f"hardware file {name}: {getattr(error, 'strerror', error)}") from None
+    except ShardfoldError as error:
+        raise ShardfoldError(f"hardware file {name}: {error.args[0]}") from None
 
 
 def _from_table(name: str, table: dict[str, Any]) -> Hardware:

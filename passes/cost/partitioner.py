@@ -17,6 +17,7 @@ from shardfold.passes.propagation.projection import Projection
 
 GATHER = "stablehlo.gather"
 UPDATE_SLICE = "stablehlo.dynamic_update_slice"
+TOP_K = frozenset({"chlo.top_k", "mhlo.topk", "@mhlo.topk"})  # XLA splits not even their batch
 _RELOCATING = ("stablehlo.sort", ops.CONCATENATE)  # these move axes to another dimension rather than gather
 
 
@@ -66,6 +67,8 @@ def _sent_bytes(site: Site, execution: Execution, layouts: Sequence[Layout], mes
 def must_be_whole(site: Site, factor: int) -> bool:
     """Whether XLA gathers the factor, or moves its axes elsewhere, before it runs the op."""
     kind = site.rule.factors[factor].kind
+    if site.signature.label in TOP_K:
+        return True
     if kind == Kind.PERMUTATION and site.signature.name == UPDATE_SLICE:
         # A single row lands on one device, which alone writes it.
         dim = site.factors_of(0).index(factor) if factor in site.factors_of(0) else None
@@ -116,6 +119,11 @@ def finish(site: Site, slot: int, execution: Execution, wanted: Layout, mesh: Me
     rest = reshard(tensor, produced, wanted, mesh)
     if not execution.partial:
         return rest
+    if site.signature.name == "stablehlo.reduce" and site.rule.operand_count > 2:
+        # No all-reduce combines several results at once, as an argmax does, so the partial ones are gathered.
+        axes = sum(execution.partial, ())
+        gather = Collective(CollectiveKind.ALL_GATHER, axes, tensor.local_bytes(produced) * total_size(axes))
+        return rest._replace(collectives=(gather, *rest.collectives))
     # XLA sums one contracted dimension at a time, the first one last.
     sums = list(reversed(execution.partial))
     last_before_slice = len(sums) - 1

@@ -18,7 +18,7 @@ from shardfold.passes.cost.collectives import Collective, CollectiveKind, Tensor
 class _Move(NamedTuple):
     kind: CollectiveKind
     axes: Axes
-    result: Layout
+    layout: Layout  # of the result, or of what an all-gather joins: it sends their padding too
 
 
 class Reshard(NamedTuple):
@@ -30,7 +30,9 @@ class Reshard(NamedTuple):
 def reshard(tensor: Tensor, source: Layout, target: Layout, mesh: Mesh) -> Reshard:
     moves = _moves(source, target, mesh)
     collectives = (
-        Collective(kind, axes, tensor.local_bytes(layout))
+        Collective(
+            kind, axes, tensor.local_bytes(layout) * (total_size(axes) if kind == CollectiveKind.ALL_GATHER else 1)
+        )
         for kind, axes, layout in (_coarsen(source, tensor.replicated) if moves is None else moves)
     )
     return Reshard(tuple(collectives), moves is None)
@@ -96,12 +98,12 @@ def _refine(source: Layout, target: Layout) -> list[_Move]:
 def _coarsen(source: Layout, target: Layout) -> list[_Move]:
     moves = []
     if not all(map(is_prefix, target, source)):
-        moves.append(_permute(source, target)[0]._replace(result=source))
+        moves.append(_permute(source, target)[0]._replace(layout=source))
     for dim in reversed(range(len(source))):
         kept, dropped = split_off(source[dim], total_size(source[dim]) // total_size(target[dim]))
         if dropped:
-            source = _with(source, dim, kept)
             moves.append(_Move(CollectiveKind.ALL_GATHER, dropped, source))
+            source = _with(source, dim, kept)
     return moves
 
 
