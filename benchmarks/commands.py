@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 from benchmarks.harness import Setup, print_table, script, time_command
 
-_COLUMNS = ["shardfold (s)", "Shardy (s)", "Speed-up", "shardfold (MiB)", "Shardy (MiB)", "Memory ratio"]
+_COLUMNS = ["shardfold (s)", "Shardy (s)", "Speed-up", "In CPU time", "shardfold (MiB)", "Shardy (MiB)", "Memory ratio"]
 
 
 def run(setup: Setup) -> None:
@@ -18,14 +18,15 @@ def run(setup: Setup) -> None:
 
 
 def _rows(setup: Setup, programs: list[Path]) -> Iterator[list[object]]:
-    speed_ups, memory_ratios = [], []
+    ratios = []
     for program in programs:
         ours, native = setup.best(
             partial(time_command, script("shardfold-opt"), program, "--sdy-propagation-pipeline"),
             partial(time_command, sys.executable, "-m", "benchmarks.native", program),
         )
-        speed_ups.append(native.seconds / ours.seconds)
-        memory_ratios.append(ours.peak_bytes / native.peak_bytes)
-        times = [ours.seconds, native.seconds, speed_ups[-1]]
-        yield [program.stem, *times, ours.peak_bytes >> 20, native.peak_bytes >> 20, memory_ratios[-1]]
-    yield ["**Geometric mean**", "", "", geometric_mean(speed_ups), "", "", geometric_mean(memory_ratios)]
+        speed_ups = [native.seconds / ours.seconds, native.cpu_seconds / ours.cpu_seconds]
+        memory = [ours.peak_bytes >> 20, native.peak_bytes >> 20, ours.peak_bytes / native.peak_bytes]
+        ratios.append([*speed_ups, memory[-1]])
+        yield [program.stem, ours.seconds, native.seconds, *speed_ups, *memory]
+    wall, cpu, peak = map(geometric_mean, zip(*ratios))
+    yield ["**Geometric mean**", "", "", wall, cpu, "", "", peak]

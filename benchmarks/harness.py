@@ -25,6 +25,7 @@ _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 class Measurement(NamedTuple):
     seconds: float
     peak_bytes: int
+    cpu_seconds: float = 0.0  # the steadier figure when other processes share the machine
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ class Setup:
         return plain
 
     def best(self, *rivals: Callable[[], Measurement]) -> list[Measurement]:
-        """The fastest run of each. They take turns, so that a busy spell of the machine hits all alike."""
+        """The least figures of each. They take turns, so that a busy spell of the machine hits all alike."""
         rounds = [[rival() for rival in rivals] for _ in range(self.repeats)]
-        return [min(runs) for runs in zip(*rounds)]
+        return [Measurement(*map(min, zip(*runs))) for runs in zip(*rounds)]
 
 
 def compile_shardfold() -> None:
@@ -72,14 +73,14 @@ def time_command(*command: str | Path) -> Measurement:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{messages.decode(errors='replace')}")
-    return Measurement(time.perf_counter() - start, usage.ru_maxrss * _MAXRSS_BYTES)
+    return Measurement(time.perf_counter() - start, usage.ru_maxrss * _MAXRSS_BYTES, usage.ru_utime + usage.ru_stime)
 
 
 def time_propagation(engine: str, program: Path) -> Measurement:
     """Wall time of one call on a parsed module in a fresh process, and that process's peak memory."""
     command = [sys.executable, "-m", "benchmarks.one_call", engine, str(program)]
-    seconds, maxrss = json.loads(subprocess.check_output(command, cwd=_ROOT))
-    return Measurement(seconds, maxrss * _MAXRSS_BYTES)
+    seconds, cpu_seconds, maxrss = json.loads(subprocess.check_output(command, cwd=_ROOT))
+    return Measurement(seconds, maxrss * _MAXRSS_BYTES, cpu_seconds)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -17,13 +17,14 @@ def main(engine: str, path: str) -> None:
     warnings.simplefilter("ignore")
     module = ir.Module.parse(Path(path).read_text(encoding="utf-8"), make_context())
     gc.collect()
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     if engine == "native":
         run_pipeline(module, verify=False)
     else:
         shardfold.propagate(module)  # the first use imports the engine, and that counts
         gc.collect(0)  # so does any garbage left behind
-    print(json.dumps([time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
+    seconds = [time.perf_counter() - start, time.process_time() - cpu_start]
+    print(json.dumps([*seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
 
 
 if __name__ == "__main__":

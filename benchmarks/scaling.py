@@ -11,7 +11,7 @@ _GROWTH = 10
 
 
 def run(setup: Setup) -> None:
-    header = ["Program", "Items", "µs per item", "At a tenth", "Time growth", "KiB per item", "At a tenth"]
+    header = ["Program", "Items", "CPU µs per item", "At a tenth", "Time growth", "KiB per item", "At a tenth"]
     print_table([*header, "Memory growth"], _rows(setup))
 
 
@@ -22,7 +22,7 @@ def _rows(setup: Setup) -> Iterator[list[object]]:
             programs = [_written(setup, shape, each) for each in (*sizes, 1)]
             # What a program of one item takes, such as loading the engine, would flatter the large one.
             *runs, fixed = setup.best(*(partial(time_propagation, "shardfold", program) for program in programs))
-            times = [(run.seconds - fixed.seconds) / count * 1e6 for run, count in zip(runs, sizes)]
+            times = [(run.cpu_seconds - fixed.cpu_seconds) / count * 1e6 for run, count in zip(runs, sizes)]
             memory = [(run.peak_bytes - fixed.peak_bytes) / count / 1024 for run, count in zip(runs, sizes)]
             yield [name, f"{size:,}", *times, times[0] / times[1], *memory, memory[0] / memory[1]]
 
