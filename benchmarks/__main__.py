@@ -12,6 +12,9 @@ SECTIONS = [
     "propagation",
     "commands",
     "scaling",
+    "reporting",
+    "accuracy",
+    "standard_plans",
 ]
 
 

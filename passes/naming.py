@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from shardfold.dialect import ops
-from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, places_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Op, Value

@@ -13,7 +13,9 @@ class Buffer:
 
     __slots__ = ("end", "is_scratch", "layout", "local_bytes", "start", "value")
 
-    def __init__(self, value: Value, layout: Layout, local_bytes: float, start: int, *, is_scratch: bool = False) -> None:
+    def __init__(
+        self, value: Value, layout: Layout, local_bytes: float, start: int, *, is_scratch: bool = False
+    ) -> None:
         self.value, self.layout, self.local_bytes = value, layout, local_bytes
         self.start = self.end = start
         self.is_scratch = is_scratch  # holds an op's result before it is summed or resharded

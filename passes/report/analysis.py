@@ -2,6 +2,7 @@
 
 import math
 
+from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.sharding import Layout
@@ -9,6 +10,7 @@ from shardfold.passes.composites import open_composites
 from shardfold.passes.cost.estimate import Transfer, estimate
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.memory import Buffer
+from shardfold.passes.cost.trips import is_capped
 from shardfold.passes.cost.xla_view import import_inlined, propagate_as_xla
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.frontends import normalize
@@ -50,6 +52,7 @@ def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: in
             memory=tuple(_memory_samples(view)),
             assumed_trips=trips,
             unbounded_loops=tuple(dict.fromkeys(map(view.origin, total.unbounded_loops))),
+            capped_loops=tuple(dict.fromkeys(map(view.origin, filter(is_capped, graph.landmarks(ops.WHILE))))),
         )
         graph.arena.release()
     return costs

@@ -8,7 +8,7 @@ from shardfold.dialect.axes import Axes, total_size
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.estimate import Transfer
 from shardfold.passes.cost.execution import CONTRACTIONS, tensor_of
-from shardfold.passes.cost.partitioner import must_be_whole, partition
+from shardfold.passes.cost.partitioner import TOP_K, must_be_whole, partition
 from shardfold.passes.cost.pricing import Cause, compute_seconds, site_of
 from shardfold.passes.cost.reshard import without_axes
 from shardfold.passes.exporting.reshards import layout_of
@@ -105,8 +105,12 @@ _WORDING: Mapping[FindingKind, Callable[[str, Transfer], tuple[str, str]]] = {
     ),
     FindingKind.GATHERED_DIMENSION: lambda op, t: (
         f"{op} cannot keep the split of {t.value.type} over {axes_text(t.collective.axes)}",
-        f"It takes the tensor from {layout_text(t.source)} to {layout_text(t.target)}."
-        " Split a dimension that the op leaves alone.",
+        f"It takes the tensor from {layout_text(t.source)} to {layout_text(t.target)}. "
+        + (
+            "XLA never splits it, except in a shard_map."
+            if op in TOP_K
+            else "Split a dimension that the op leaves alone."
+        ),
     ),
     FindingKind.HALO: lambda op, t: (
         f"{op} shifts {t.value.type} along a dimension that {axes_text(t.collective.axes)} splits",

@@ -19,6 +19,7 @@ def json_form(costs: Costs, baseline: Costs | None = None) -> Json:
         **_totals(costs),
         "assumed_trips": costs.assumed_trips,
         "unbounded_loops": [_origin(loop) for loop in costs.unbounded_loops],
+        "capped_loops": [_origin(loop) for loop in costs.capped_loops],
         "findings": [
             {
                 "kind": finding.kind.value,

@@ -44,6 +44,7 @@ class ProgramView:
         self._assumed_trips, self._file_name = trips, file_name
         self._names = ValueNames(graph)
         self._places: dict[int, Place | None] = {}
+        self._call_places: dict[Function, Place | None] = {}
         self._times: dict[Block, int] = {}
         self._callers = {op.callee: op for op in graph.landmarks(ops.CALL) if isinstance(op, Call)}
         # An inlined op keeps its handle, but is named as in the function that it came from.
@@ -59,7 +60,10 @@ class ProgramView:
             subject = subject.op or subject
         if isinstance(subject, Value):
             return Origin("argument", self._place(subject))
-        return Origin(_label(subject), self._place(subject) or self._place_of_calls(subject))
+        place = self._place(subject)
+        if place is None and (as_read := self._as_read.get(id(subject.handle))):
+            place = self._place_of_calls(as_read.block.function)
+        return Origin(_label(subject), place)
 
     def _place(self, subject: Op | Value) -> Place | None:
         """Spelled the same on every machine, so that reports can be compared."""
@@ -71,17 +75,19 @@ class ProgramView:
             self._places[key] = place
         return self._places[key]
 
-    def _place_of_calls(self, op: Op) -> Place | None:
+    def _place_of_calls(self, callee: Function) -> Place | None:
         """JAX gives no lines to the ops inside its own functions. Their calls have one, which serves if they agree."""
-        places: set[Place] = set()
-        functions = [self._as_read[id(op.handle)].block.function]
-        for function in functions:
-            for call in self._calls_as_read[function]:
-                if place := self._place(call):
-                    places.add(place)
-                elif call.block.function not in functions:
-                    functions.append(call.block.function)
-        return places.pop() if len(places) == 1 else None
+        if callee not in self._call_places:
+            places: set[Place] = set()
+            functions = [callee]
+            for function in functions:
+                for call in self._calls_as_read[function]:
+                    if place := self._place(call):
+                        places.add(place)
+                    elif call.block.function not in functions:
+                        functions.append(call.block.function)
+            self._call_places[callee] = places.pop() if len(places) == 1 else None
+        return self._call_places[callee]
 
     def likeness(self, subject: Op | Value) -> Hashable:
         """Equal for the same op in each layer. Layers share source lines, but not lines of the module's text."""

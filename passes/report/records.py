@@ -117,6 +117,7 @@ class Costs:
     memory: tuple[MemorySample, ...]  # in program order
     assumed_trips: int
     unbounded_loops: tuple[Origin, ...]
+    capped_loops: tuple[Origin, ...]  # that may stop early, and were counted at their cap
 
     @property
     def step_seconds(self) -> float:

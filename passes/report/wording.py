@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from shardfold.passes.report.comparison import changes
@@ -68,12 +68,13 @@ def totals(costs: Costs, baseline: Costs | None) -> list[Total]:
 def notices(costs: Costs, baseline: Costs | None) -> list[str]:
     found = []
     if loops := costs.unbounded_loops + (baseline.unbounded_loops if baseline else ()):
-        places = ", ".join(
-            [*(str(loop.source or "an unknown place") for loop in loops[:3]), *["..."][: len(loops) > 3]]
-        )
         found.append(
             f"Assumed {counted(costs.assumed_trips, 'trip')} for {counted(len(loops), 'loop')} whose bound is known"
-            f" only at run time ({places}). Set the number with --trips."
+            f" only at run time ({_lines(loops)}). Set the number with --trips."
+        )
+    if loops := costs.capped_loops + (baseline.capped_loops if baseline else ()):
+        found.append(
+            f"Assumed every allowed trip for {counted(len(loops), 'loop')} that may stop early ({_lines(loops)})."
         )
     if costs.peak_memory_bytes > costs.hardware.memory:
         found.append(f"The estimated peak does not fit in the {format_bytes(costs.hardware.memory)} of one device.")
@@ -91,6 +92,11 @@ def origin_text(origin: Origin) -> str:
 def _line(origin: Origin) -> str:
     place = origin.source
     return "" if place is None else f"{place.file}:{place.line}" if place.line else place.file
+
+
+def _lines(origins: Sequence[Origin]) -> str:
+    named = ", ".join(_line(origin) or "an unknown place" for origin in origins[:3])
+    return f"{named}, ..." if origins[3:] else named
 
 
 def finding_place(finding: Finding) -> str:
