@@ -3,31 +3,39 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
 BIN := $(VENV)/bin
+INSTALL := "$(BIN)/python" -m pip install --quiet --editable
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format benchmarks
 
 demo: $(VENV)/.installed
 	"$(BIN)/shardfold-opt" examples/mlp.mlir --sdy-propagation-pipeline
 
-test: $(VENV)/.installed-test
+test: $(VENV)/.installed-for-development
 	"$(BIN)/lit" --succinct --verbose --no-progress-bar --workers $(JOBS) test
 	"$(BIN)/pytest" --quiet --numprocesses $(JOBS)
 
-lint: $(VENV)/.installed-lint
+lint: $(VENV)/.installed-for-development
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-format: $(VENV)/.installed-lint
+format: $(VENV)/.installed-for-development
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
 
-$(VENV)/.installed: pyproject.toml
+# Installs afresh, and so compiles the engine from its present source.
+benchmarks: $(BIN)/python
+	$(INSTALL) .
+	"$(BIN)/python" -m benchmarks $(SECTIONS)
+
+$(BIN)/python:
 	$(PYTHON) -m venv "$(VENV)"
-	"$(BIN)/python" -m pip install --quiet --editable .
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) .
 	touch $@
 
-$(VENV)/.installed-%: $(VENV)/.installed
-	"$(BIN)/python" -m pip install --quiet --editable '.[$*]'
-	touch $@
+$(VENV)/.installed-for-development: pyproject.toml | $(BIN)/python
+	$(INSTALL) '.[test,lint]'
+	touch $@ $(VENV)/.installed

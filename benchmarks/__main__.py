@@ -14,6 +14,8 @@ SECTIONS = [
     "scaling",
     "reporting",
     "accuracy",
+    "optimizing",
+    "planning",
     "standard_plans",
 ]
 

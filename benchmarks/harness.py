@@ -9,11 +9,12 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from statistics import geometric_mean
+from typing import Any, NamedTuple
 
 import shardfold
 
@@ -25,7 +26,7 @@ _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 class Measurement(NamedTuple):
     seconds: float
     peak_bytes: int
-    cpu_seconds: float = 0.0  # the steadier figure when other processes share the machine
+    cpu_seconds: float  # the steadier figure when other processes share the machine
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,9 @@ def time_command(*command: str | Path) -> Measurement:
     return Measurement(time.perf_counter() - start, usage.ru_maxrss * _MAXRSS_BYTES, usage.ru_utime + usage.ru_stime)
 
 
-def time_propagation(engine: str, program: Path) -> Measurement:
+def time_call(call: str, program: Path) -> Measurement:
     """Wall time of one call on a parsed module in a fresh process, and that process's peak memory."""
-    command = [sys.executable, "-m", "benchmarks.one_call", engine, str(program)]
+    command = [sys.executable, "-m", "benchmarks.one_call", call, str(program)]
     seconds, cpu_seconds, maxrss = json.loads(subprocess.check_output(command, cwd=_ROOT))
     return Measurement(seconds, maxrss * _MAXRSS_BYTES, cpu_seconds)
 
@@ -89,6 +90,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         cells = [f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row]
         print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def with_mean(rows: Iterable[Sequence[Any]], columns: Sequence[int]) -> Iterator[Sequence[object]]:
+    """The rows, and one with the geometric mean of each of those columns."""
+    seen = []
+    for row in rows:
+        seen.append(row)
+        yield row
+    means = [geometric_mean(cells) if index in columns else "" for index, cells in enumerate(zip(*seen))]
+    yield ["**Geometric mean**", *means[1:]]
 
 
 def machine() -> str:

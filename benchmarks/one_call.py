@@ -1,4 +1,4 @@
-"""Times one propagation of a parsed module, with cold caches: `python -m benchmarks.one_call ENGINE FILE`."""
+"""Times one call on a parsed module, with cold caches: `python -m benchmarks.one_call CALL FILE`."""
 
 import gc
 import json
@@ -6,23 +6,44 @@ import resource
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import shardfold
 from benchmarks.native import run_pipeline
-from shardfold.dialect.bindings import ir, make_context
+from shardfold.dialect.bindings import ir, make_context, passmanager
 
 
-def main(engine: str, path: str) -> None:
+def _in_pass_manager(pipeline: str) -> Callable[[ir.Module], None]:
+    def run(module: ir.Module) -> None:
+        manager = passmanager.PassManager("builtin.module", module.context)
+        shardfold.add_passes(manager, pipeline)
+        manager.run(module.operation)
+
+    return run
+
+
+# The first use of a name in `shardfold` imports its code, and that counts.
+_CALLS: dict[str, Callable[[ir.Module], object]] = {
+    "native": lambda module: run_pipeline(module, verify=False),
+    "propagate": lambda module: shardfold.propagate(module),
+    "optimize": lambda module: shardfold.optimize(module, "ring", advice=False),
+    "plan": lambda module: shardfold.plan(module, "ring", ignore_annotations=True),
+    "report": lambda module: shardfold.report(module, hardware="ring"),
+    "explain": lambda module: shardfold.explain(module, "@main:result0"),
+    "check": lambda module: shardfold.check(module),
+}
+
+
+def main(call: str, path: str) -> None:
+    """`call` is one of the above, or else a pipeline."""
     warnings.simplefilter("ignore")
+    run = _CALLS.get(call) or _in_pass_manager(call)
     module = ir.Module.parse(Path(path).read_text(encoding="utf-8"), make_context())
     gc.collect()
     start, cpu_start = time.perf_counter(), time.process_time()
-    if engine == "native":
-        run_pipeline(module, verify=False)
-    else:
-        shardfold.propagate(module)  # the first use imports the engine, and that counts
-        gc.collect(0)  # so does any garbage left behind
+    run(module)
+    gc.collect(0)  # any garbage left behind counts too
     seconds = [time.perf_counter() - start, time.process_time() - cpu_start]
     print(json.dumps([*seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Setup, print_table, time_propagation
+from benchmarks.harness import Setup, print_table, time_call
 from benchmarks.shapes import SHAPES, Shape
 
 _GROWTH = 10
@@ -21,7 +21,7 @@ def _rows(setup: Setup) -> Iterator[list[object]]:
             sizes = (size, size // _GROWTH)
             programs = [_written(setup, shape, each) for each in (*sizes, 1)]
             # What a program of one item takes, such as loading the engine, would flatter the large one.
-            *runs, fixed = setup.best(*(partial(time_propagation, "shardfold", program) for program in programs))
+            *runs, fixed = setup.best(*(partial(time_call, "propagate", program) for program in programs))
             times = [(run.cpu_seconds - fixed.cpu_seconds) / count * 1e6 for run, count in zip(runs, sizes)]
             memory = [(run.peak_bytes - fixed.peak_bytes) / count / 1024 for run, count in zip(runs, sizes)]
             yield [name, f"{size:,}", *times, times[0] / times[1], *memory, memory[0] / memory[1]]

@@ -35,3 +35,8 @@ def register_stablehlo_passes() -> None:
 def load_sharding_dialects(context: ir.Context) -> None:
     """For a context that someone else made, and whose module has had no use for `sdy` so far."""
     sdy.register_dialect(context)
+
+
+def listed(items: Any) -> list[Any]:
+    """The items of one of the bindings' sequences. Iterating would end with a costly exception."""
+    return [items[index] for index in range(len(items))]

@@ -1,7 +1,6 @@
 """What equal ops have in common. A model of 50,000 ops has a few hundred signatures."""
 
 import contextlib
-import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -45,15 +44,17 @@ class Signature:
         attributes: Mapping[str, Any] | None = None,
         *,
         has_regions: bool = False,
+        is_elementwise: bool = False,
     ) -> None:
+        """`is_elementwise` is for a bitcast between equal shapes, which its name and result alone do not reveal."""
         self.name = name
         self.result_types = result_types
         self.attributes = attributes = attributes or {}
         # How rule tables and messages name the op.
         self.label = f"@{self.get('call_target_name')}" if name == ops.CUSTOM_CALL else name
-        self.is_elementwise = name in ops.ELEMENTWISE
+        self.is_elementwise = is_elementwise or name in ops.ELEMENTWISE
         # Whether the op is a constant expression whenever its operands are.
-        self.may_be_constant = name in _KEEPS_CONSTANT
+        self.may_be_constant = is_elementwise or name in _KEEPS_CONSTANT
         self.is_scalar_broadcast = name == ops.BROADCAST and not self.ints("broadcast_dimensions")
         self.sharding_key = ops.OWN_SHARDING_ATTRIBUTE.get(name, SHARDING)
         self.given_rule = read_rule(attributes[SHARDING_RULE]) if SHARDING_RULE in attributes else None
@@ -61,12 +62,6 @@ class Signature:
         self.symbols = tuple(symbol for value in attributes.values() for symbol in _symbols_in(value))
         # The import and export steps look at these few ops and skip the rest.
         self.is_landmark = has_regions or name in _STRUCTURAL or bool(self.symbols)
-
-    def as_elementwise(self) -> "Signature":
-        """For a bitcast between equal shapes, which its name and result alone do not reveal."""
-        twin = copy.copy(self)
-        twin.is_elementwise = twin.may_be_constant = True
-        return twin
 
     def get(self, key: str, default: Any = None) -> Any:
         """The value of an integer, boolean, string or symbol attribute."""

@@ -14,8 +14,8 @@ from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.editing import prune_uses
 from shardfold.passes.graph.nodes import Call, Function, Graph, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
-from shardfold.passes.propagation.driver import Observer
 from shardfold.passes.propagation.engine import propagate_graph
+from shardfold.passes.propagation.observer import Observer
 
 
 def propagate_as_inlined(
@@ -23,31 +23,22 @@ def propagate_as_inlined(
 ) -> list[Op]:
     """`propagate_graph`, for an imported graph, in which each call has a callee of its own."""
     with spelled_as_in_hlo(graph):
-        return propagate_graph(_InlinedView(graph), rules, warn, observers=observers)
+        return propagate_graph(graph, rules, warn, observers=observers, order=_inlined_order)
 
 
-class _InlinedView(Graph):
-    """The same graph, whose walk takes each callee right after its call."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.__dict__ = graph.__dict__
-
-    def walk(self) -> list[Op]:
-        walked: list[Op] = []
-        seen: set[Function] = set()
-        for root in self.functions:  # callers come first
-            path = [] if root in seen else [iter(root.body.walk())]
-            seen.add(root)
-            while path:
-                for op in path[-1]:
-                    walked.append(op)
-                    if type(op) is Call and op.callee not in seen:
-                        seen.add(op.callee)
-                        path.append(iter(op.callee.body.walk()))
-                        break
-                else:
-                    path.pop()
-        return walked
+def _inlined_order(graph: Graph) -> list[Op]:
+    """Each callee's ops come right after its call."""
+    walked: list[Op] = []
+    seen: set[Function] = set()
+    for root in graph.functions:  # callers come first
+        pending = [] if root in seen else root.body.walk()[::-1]
+        seen.add(root)
+        while pending:
+            walked.append(op := pending.pop())
+            if isinstance(op, Call) and op.callee not in seen:
+                seen.add(op.callee)
+                pending += op.callee.body.walk()[::-1]
+    return walked
 
 
 @contextmanager

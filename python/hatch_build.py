@@ -1,16 +1,78 @@
-"""Makes the top-level folders importable as parts of `shardfold` in an editable install."""
+"""Compiles the engine's hot modules with mypyc, and lays out an editable install.
 
+The compiled modules are only faster. Without a C compiler, or with SHARDFOLD_COMPILE=0, the same source is interpreted.
+"""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+_LAYERS = ("dialect", "passes", "tools")
+# Those that do something for every op. Their classes cannot be subclassed or copied by interpreted code.
+_HOT_MODULES = {
+    "dialect": "signature value_type",
+    "passes": "inlined_order",
+    "passes/exporting": "boundaries calls cleanup reshards",
+    "passes/graph": "edges editing functions nodes outline reader writer",
+    "passes/importing": "calls constants constraints",
+    "passes/propagation": "driver network projection stepper strategies",
+}
+_SETUP = """
+import sys, mypyc.build, setuptools
+flags = ["--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]
+extensions = mypyc.build.mypycify(flags + sys.argv[1:], opt_level="2", debug_level="0", group_name="shardfold.engine")
+setuptools.setup(ext_modules=extensions, packages=[], script_args=["build_ext", "--build-lib", "compiled"])
+"""
 
-class LinkLayers(BuildHookInterface):
+
+class BuildHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # Type checkers follow symlinks, but not an import hook that maps folders.
+        self._scratch = tempfile.TemporaryDirectory()
+        scratch = Path(self._scratch.name)
+        compiled = {} if os.environ.get("SHARDFOLD_COMPILE") == "0" else self._compile(scratch)
+        if compiled:
+            build_data.update(pure_python=False, infer_tag=True)
         if version == "editable":
-            for layer in ("dialect", "passes", "tools"):
-                link = Path(self.root, "python", "shardfold", layer)
-                if not link.is_symlink():
-                    link.symlink_to(Path("..", "..", layer), target_is_directory=True)
+            self._link_layers()
+            build_data["force_include_editable"] = self._behind_finder(compiled, scratch) if compiled else {}
+        else:
+            build_data["force_include"] = compiled
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+    def _compile(self, scratch: Path) -> dict[str, str]:
+        """Maps each extension's file to its place in the wheel."""
+        for layer in _LAYERS:
+            shutil.copytree(Path(self.root, layer), scratch / "shardfold" / layer)
+        (scratch / "shardfold" / "__init__.py").touch()
+        sources = [f"shardfold/{folder}/{name}.py" for folder, names in _HOT_MODULES.items() for name in names.split()]
+        if subprocess.run([sys.executable, "-c", _SETUP, *sources], cwd=scratch).returncode:
+            self.app.display_warning("shardfold's engine could not be compiled, and will run at about half the speed")
+            return {}
+        files = (scratch / "compiled").rglob(f"*{sysconfig.get_config_var('EXT_SUFFIX')}")
+        return {str(file): file.relative_to(scratch / "compiled").as_posix() for file in files}
+
+    def _link_layers(self) -> None:
+        """Type checkers follow symlinks, but not an import hook that maps folders."""
+        for layer in _LAYERS:
+            link = Path(self.root, "python", "shardfold", layer)
+            if not link.is_symlink():
+                link.symlink_to(Path("..", "..", layer), target_is_directory=True)
+
+    def _behind_finder(self, compiled: dict[str, str], scratch: Path) -> dict[str, str]:
+        """Beside the source, an extension would hide edits to it."""
+        finder = Path(self.root, "python", "editable_finder.py")
+        checksum = runpy.run_path(str(finder))["checksum"](self.root)
+        start_up = scratch / "_shardfold_compiled.pth"
+        start_up.write_text(f"import _shardfold_compiled; _shardfold_compiled.install({self.root!a}, {checksum})\n")
+        places = {file: place.replace("/", ".") for file, place in compiled.items()} | {str(finder): "__init__.py"}
+        return {file: f"_shardfold_compiled/{place}" for file, place in places.items()} | {str(start_up): start_up.name}

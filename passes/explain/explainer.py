@@ -11,8 +11,8 @@ from shardfold.passes.explain.history import History
 from shardfold.passes.graph.nodes import Argument, Graph, Value
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.importing.pipeline import import_graph
+from shardfold.passes.inlined_order import propagate_as_inlined
 from shardfold.passes.naming import ValueNames, original_of, source_of
-from shardfold.passes.propagation.engine import propagate_graph
 
 
 def explain_values(
@@ -24,7 +24,7 @@ def explain_values(
     wanted = {_identity(value): position for position, value in enumerate(asked)}
     history = History()
     import_graph(graph)
-    propagate_graph(graph, rules, observers=[history])
+    propagate_as_inlined(graph, rules, observers=[history])
     copies = [value for value in graph.values() if original_of(value) is value and _identity(value) in wanted]
     if not copies:
         raise ShardfoldError(f"nothing uses {first_name}, so it is removed before it gets a sharding", first_place)

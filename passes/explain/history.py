@@ -7,9 +7,9 @@ from shardfold.dialect.axes import Axis
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.edges import edge_of
 from shardfold.passes.graph.nodes import ERASED, Op, Value
-from shardfold.passes.propagation.driver import Observer
 from shardfold.passes.propagation.moves import moves_in
 from shardfold.passes.propagation.network import Network
+from shardfold.passes.propagation.observer import Observer
 from shardfold.passes.propagation.stepper import State, Stepper
 
 

@@ -18,6 +18,7 @@ from shardfold.passes.graph.nodes import (
     Op,
     Use,
     Value,
+    new_op,
 )
 
 
@@ -68,13 +69,12 @@ def with_nested(op: Op) -> list[Op]:
 
 def copy_op(op: Op, copies: dict[Value, Value], block: Block) -> Op:
     """A copy for `block`, which the caller places. `copies` maps values to theirs, and grows."""
-    copy = op.__class__(op.signature, [copies.get(value, value) for value in op.operands], block, op.handle, NEW)
-    copy.results = results = []
+    copy = new_op(op.signature, [copies.get(value, value) for value in op.operands], block, op.handle, NEW)
+    copy.results = tuple([Value(value.type, copy, value.index, value.sharding) for value in op.results])
     for value in op.results:
-        copies[value] = result = Value(value.type, copy, value.index, value.sharding)
-        results.append(result)
+        copies[value] = copy.results[value.index]
     if op.signature.is_landmark:
-        copy.regions = [Block(copy, None) for _ in op.regions]
+        copy.regions = tuple([Block(copy, None) for _ in op.regions])
         for region, new_region in zip(op.regions, copy.regions):
             copy_block(region, new_region, copies)
         if isinstance(op, Call) and isinstance(copy, Call):

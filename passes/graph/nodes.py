@@ -31,13 +31,13 @@ class Arena:
         for block in self.blocks:
             if isinstance(block.owner, Function):
                 block.owner.source_ops = []
-            del block.owner, block.ops, block._landmarks, block._walked_landmarks, block.arguments
+            block.release()
         self.blocks.clear()
         remaining = self.ops
         while remaining:
             op = remaining.pop()
             op.results = op.slots = ()
-            del op.operands
+            op.operands.clear()
 
 
 class Value:
@@ -79,6 +79,7 @@ class Op:
     __slots__ = (
         "block",
         "handle",
+        "is_stacked",
         "operands",
         "position",
         "regions",
@@ -88,11 +89,6 @@ class Op:
         "state",
         "stepper",
     )
-    results: Sequence[Value]
-    # Scratch space, valid while the analysis that set it runs.
-    position: int
-    slots: Sequence[Value]
-    stepper: Any
 
     def __init__(self, signature: Signature, operands: list[Value], block: "Block", handle: Any, state: int) -> None:
         """The caller supplies the results."""
@@ -101,7 +97,13 @@ class Op:
         self.block = block
         self.handle = handle
         self.state = state
-        self.regions: Sequence[Block] = ()
+        self.results: tuple[Value, ...] = ()
+        self.regions: tuple[Block, ...] = ()
+        # Scratch space, valid while the analysis that set it runs.
+        self.position = 0
+        self.is_stacked = False
+        self.slots: tuple[Value, ...] = ()
+        self.stepper: Any = None
         block.arena.ops.append(self)
         for index, operand in enumerate(operands):
             operand.uses.append((self, index))
@@ -142,10 +144,21 @@ class ManualComputation(Op):
         ]
 
 
+def new_op(signature: Signature, operands: list[Value], block: "Block", handle: Any, state: int) -> Op:
+    """Of the class that the signature calls for."""
+    if signature.is_landmark:
+        if signature.name == ops.CALL:
+            return Call(signature, operands, block, handle, state)
+        if signature.name == ops.MANUAL_COMPUTATION:
+            return ManualComputation(signature, operands, block, handle, state)
+    return Op(signature, operands, block, handle, state)
+
+
 class Block:
     """The one block of a region."""
 
     __slots__ = ("_landmarks", "_walked_landmarks", "arena", "arguments", "handle", "ops", "owner")
+    __deletable__ = ("owner",)  # for mypyc
 
     def __init__(self, owner: "Op | Function", handle: Any) -> None:
         self.owner = owner
@@ -155,7 +168,11 @@ class Block:
         self.arguments: list[Argument] = []
         self.ops: list[Op] = []
         self._landmarks: list[Op] | None = None
-        self._walked_landmarks: Sequence[Op] | None = None
+        self._walked_landmarks: list[Op] | None = None
+
+    def release(self) -> None:
+        self.ops, self.arguments, self._landmarks, self._walked_landmarks = [], [], None, None
+        del self.owner
 
     @property
     def landmarks(self) -> list[Op] | None:
@@ -200,7 +217,7 @@ class Block:
             self._landmarks = [op for op in self.ops if op.signature.is_landmark]
         return self._landmarks
 
-    def walk_landmarks(self) -> Sequence[Op]:
+    def walk_landmarks(self) -> list[Op]:
         if self._walked_landmarks is None:
             self._walked_landmarks = walked = []
             for op in self.own_landmarks():

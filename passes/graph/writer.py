@@ -6,7 +6,7 @@ from typing import Any
 from shardfold.dialect import attributes as sdy_attributes
 from shardfold.dialect import ops
 from shardfold.dialect.attributes import SHARDING, UnreadableAttribute, attributes_of
-from shardfold.dialect.bindings import ir
+from shardfold.dialect.bindings import ir, listed
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.nodes import (
@@ -49,7 +49,7 @@ class _Writer:
             self.write_boundary(function, "arg_attrs", function.body.arguments)
             self.write_boundary(function, "res_attrs", function.results)
             self.write_block(function.body)
-        for handle in reversed(stale):
+        for handle in stale[::-1]:
             handle.erase()
         for function in set(graph.source_functions).difference(graph.functions):
             function.handle.erase()
@@ -104,7 +104,7 @@ class _Writer:
             wanted = self.lone_attribute(value.sharding)
             extra = self.graph.extra_attributes.get(value, {})
             if extra or (entry[SHARDING] != wanted if wanted and SHARDING in entry else wanted or SHARDING in entry):
-                items = {named.name: named.attr for named in _listed(entry)} | {SHARDING: wanted} | extra
+                items = {named.name: named.attr for named in listed(entry)} | {SHARDING: wanted} | extra
                 entries[index] = ir.DictAttr.get({name: item for name, item in items.items() if item is not None})
                 changed = True
         if changed:
@@ -202,11 +202,6 @@ def _create(op: Op, place: ir.InsertionPoint) -> Any:
     for index, operand in enumerate(operands):
         handle.operands[index] = operand
     return handle
-
-
-def _listed(items: Any) -> list[Any]:
-    """Iterating would end with a costly exception."""
-    return [items[index] for index in range(len(items))]
 
 
 def _handle_of(value: Value) -> Any:

@@ -40,13 +40,13 @@ class _Splitter:
         for op in walked:
             signature = op.signature
             if signature.may_be_constant:
-                if not constant.issuperset(op.operands):
+                if not _all_among(op.operands, constant):
                     # A broadcast of any scalar is copied too, but does not make its users constant.
                     if signature.is_scalar_broadcast and len((result := op.results[0]).uses) > 1 and result.type.rank:
                         shared.add(result)
                     continue
-                is_entangled = not shared.isdisjoint(op.operands)
-            elif signature.is_landmark and self.calls_constant_function(op) and constant.issuperset(op.operands):
+                is_entangled = any(operand in shared for operand in op.operands)
+            elif signature.is_landmark and self.calls_constant_function(op) and _all_among(op.operands, constant):
                 is_entangled = True
             else:
                 continue
@@ -86,7 +86,8 @@ class _Splitter:
         wanted = [
             (consumer, index, self.expression_of(operand))
             for consumer in sorted(consumers, key=_POSITION)
-            if consumer.results or not (self.calls_constant_function(consumer) and constant >= {*consumer.operands})
+            if consumer.results
+            or not (self.calls_constant_function(consumer) and _all_among(consumer.operands, constant))
             for index, operand in enumerate(consumer.operands)
             if operand in shared
         ]
@@ -128,6 +129,10 @@ class _Splitter:
         if op not in self.groups:
             self.groups[op] = [user for result in op.results for user, _ in result.uses if user.name == ops.GROUP]
         return self.groups[op]
+
+
+def _all_among(values: list[Value], known: set[Value]) -> bool:
+    return all(value in known for value in values)
 
 
 def _erase_unused(suspects: list[Op], constant: set[Value], edits: Edits) -> None:

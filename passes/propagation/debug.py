@@ -11,9 +11,9 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.edges import edge_of, home_of
 from shardfold.passes.graph.nodes import ERASED, ManualComputation, Op, Value
-from shardfold.passes.propagation.driver import Observer
 from shardfold.passes.propagation.moves import moves_in
 from shardfold.passes.propagation.network import FUNCTION_RESULT, Network
+from shardfold.passes.propagation.observer import Observer
 from shardfold.passes.propagation.stepper import State
 
 _ORIGINS = "sdy.sharding_origins"

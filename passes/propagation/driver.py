@@ -5,38 +5,25 @@ stack, and runs before the sweep moves on; one that has not keeps its place. Unl
 skips the ops that are known to be at rest.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.editing import Edits, is_dead, prune_uses, with_nested
 from shardfold.passes.graph.nodes import ERASED, Op, Value, fill_gaps
 from shardfold.passes.propagation.network import Network
+from shardfold.passes.propagation.observer import Observer
 from shardfold.passes.propagation.schedule import SINGLE_USE_STAGE
-from shardfold.passes.propagation.stepper import State
+from shardfold.passes.propagation.stepper import State, Stepper
 
 _SHORT_USE_LIST = 128
-
-
-class Observer:
-    """Follows a run. Without one, nothing is recorded."""
-
-    def start(self, network: Network) -> None:
-        """Called while the graph still has only its annotations."""
-
-    def step(self, op: Op, sweep: int, state: State) -> None:
-        """Called for each step that changes something, before it does."""
-
-    def finish(self) -> None:
-        """Called when all shardings are final."""
 
 
 class Driver:
     def __init__(self, network: Network, observers: Sequence[Observer] = ()) -> None:
         self.network = network
-        self.observers = observers
+        self.observers = list(observers)
         self.restless = bytearray(len(network.ops))  # by position: a step might do something
-        self.stacked = bytearray(len(network.ops))
         self.stack: list[Op] = []
         self.cursor = -1  # ops up to this position have had their turn
         self.erased: list[Op] = []
@@ -68,75 +55,65 @@ class Driver:
             edits.drop_erased(self.erased)
 
     def _sweep(self, sweep: int, start: int, stop: int, *, may_stack: bool) -> None:
-        network, restless, stacked, stack = self.network, self.restless, self.stacked, self.stack
-        all_ops, special, observers, idle = network.ops, network.special, self.observers, network.idle
-        single_use_only = network.sweeps[sweep].stage == SINGLE_USE_STAGE
-        find, turn, cursor = restless.find, start - 1, -1
-        state: State
-        while True:
-            if stack:
+        restless, stack, turn = self.restless, self.stack, start
+        single_use_only = self.network.sweeps[sweep].stage == SINGLE_USE_STAGE
+        while turn < stop and (restless[turn] or (turn := restless.find(1, turn, stop)) >= 0):
+            if may_stack:
+                self.cursor = turn
+            self._visit(self.network.ops[turn], sweep, single_use_only)
+            while stack:
                 op = stack.pop()
-                position = op.position
-                stacked[position] = 0
-            else:
-                position = turn = find(1, turn + 1, stop)
-                if position < 0:
-                    break
-                op = all_ops[position]
-                if may_stack:
-                    cursor = position
-            stepper = op.stepper
-            outcomes = stepper.outcomes[sweep]
-            if outcomes is None:
-                if stepper is idle:
-                    restless[position] = 0
-                elif stepper is network.dead:
-                    self.cursor = cursor
-                    self._erase(op)
-                continue
-            slots = op.slots
-            if len(slots) == 3:
-                state = (slots[0].sharding, slots[1].sharding, slots[2].sharding)
-            elif len(slots) == 2:
-                state = (slots[0].sharding, slots[1].sharding)
-            else:
-                state = tuple([value.sharding for value in slots])
-            writes, is_at_rest = outcomes.get(state) or stepper.outcome(state, sweep)
-            if not writes:
-                if is_at_rest:
-                    restless[position] = 0
-                continue
-            if single_use_only and stepper.waits_for_single_use and _shares_an_operand(op):
-                continue
-            if observers:
-                for observer in observers:
-                    observer.step(op, sweep, state)
-            stacked[position] = 1  # an op is not woken by its own writes
-            for slot, sharding in writes:
-                value = slots[slot]
-                if value in special:
-                    self.cursor, is_at_rest = cursor, False
-                    self._write_special(value, sharding)
-                    continue
-                # What `assign` does for such a value, written out because this is the innermost loop.
-                value.sharding = sharding
-                woken = value.op
-                if woken is not op and woken is not None and woken.stepper is not idle:
-                    at = woken.position
-                    restless[at] = 1
-                    if at <= cursor and not stacked[at]:
-                        stacked[at] = 1
-                        stack.append(woken)
-                uses = value.uses
-                for woken, _ in uses if len(uses) == 1 else uses[::-1]:
-                    at = woken.position
-                    restless[at] = 1
-                    if at <= cursor and not stacked[at]:
-                        stacked[at] = 1
-                        stack.append(woken)
-            stacked[position] = 0
-            restless[position] = not is_at_rest
+                op.is_stacked = False
+                self._visit(op, sweep, single_use_only)
+            turn += 1
         self.cursor = -1
+
+    def _visit(self, op: Op, sweep: int, single_use_only: bool) -> None:
+        network, slots = self.network, op.slots
+        stepper: Stepper = op.stepper
+        outcomes = stepper.outcomes[sweep]
+        if outcomes is None:
+            if stepper is network.idle:
+                self.restless[op.position] = 0
+            elif stepper is network.dead:
+                self._erase(op)
+            return
+        state: State
+        if len(slots) == 3:
+            state = (slots[0].sharding, slots[1].sharding, slots[2].sharding)
+        elif len(slots) == 2:
+            state = (slots[0].sharding, slots[1].sharding)
+        else:
+            state = tuple([value.sharding for value in slots])
+        outcome = outcomes.get(state)
+        if outcome is None:
+            outcome = stepper.outcome(state, sweep)
+        is_at_rest = outcome.is_at_rest
+        if outcome.writes:
+            if single_use_only and stepper.waits_for_single_use and _shares_an_operand(op):
+                return
+            for observer in self.observers:
+                observer.step(op, sweep, state)
+            op.is_stacked = True  # an op is not woken by its own writes
+            for slot, sharding in outcome.writes:
+                if slots[slot] in network.special:
+                    is_at_rest = False
+                    self._write_special(slots[slot], sharding)
+                else:
+                    self._write_plain(slots[slot], sharding, op)
+            op.is_stacked = False
+        if is_at_rest:
+            self.restless[op.position] = 0
+
+    def _write_plain(self, value: Value, sharding: Sharding, writer: Op) -> None:
+        """All that `assign` would do for a value without ties."""
+        value.sharding = sharding
+        definer, uses = value.op, value.uses
+        if definer is not None and definer is not writer and definer.stepper is not self.network.idle:
+            self._wake_one(definer)
+        for user, _ in reversed(uses):
+            if user is not writer:
+                self._wake_one(user)
 
     def _write_special(self, value: Value, sharding: Sharding) -> None:
         homes = self.network.homes
@@ -175,18 +152,18 @@ class Driver:
             for op in late_routes.get(use, ()):
                 self.restless[op.position] = True
 
-    def _wake(self, woken: Iterable[Op]) -> None:
+    def _wake(self, woken: list[Op]) -> None:
         """Each op is followed by those that enclose it."""
         for op in woken:
-            while True:
-                at = op.position
-                self.restless[at] = True
-                if at <= self.cursor and not self.stacked[at]:
-                    self.stacked[at] = True
-                    self.stack.append(op)
-                if not isinstance(owner := op.block.owner, Op):
-                    break
-                op = owner
+            self._wake_one(op)
+            while isinstance(owner := op.block.owner, Op):
+                self._wake_one(op := owner)
+
+    def _wake_one(self, op: Op) -> None:
+        self.restless[op.position] = 1
+        if op.position <= self.cursor and not op.is_stacked:
+            op.is_stacked = True
+            self.stack.append(op)
 
     def _erase(self, dead: Op) -> None:
         """A dead op gets no step, and may leave its producers dead in turn."""

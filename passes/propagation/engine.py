@@ -1,15 +1,16 @@
 """Runs propagation on a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from shardfold.dialect.diagnostics import Warn, ignore_warning
 from shardfold.passes.graph.nodes import Graph, Op
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.propagation.collectives import collective_ends, restore_collectives
-from shardfold.passes.propagation.driver import Driver, Observer
+from shardfold.passes.propagation.driver import Driver
 from shardfold.passes.propagation.groups import initialize_groups
 from shardfold.passes.propagation.network import Network
+from shardfold.passes.propagation.observer import Observer
 from shardfold.passes.propagation.priorities import park, unparked
 from shardfold.passes.propagation.schedule import sweeps_of_round
 
@@ -29,10 +30,15 @@ def propagate_graph(
     warn: Warn = ignore_warning,
     schedule: Schedule = Schedule(),
     observers: Sequence[Observer] = (),
+    order: Callable[[Graph], list[Op]] = Graph.walk,
 ) -> list[Op]:
-    """Extends the graph's shardings and erases its dead ops. Returns one op of each kind that lacks a rule."""
+    """Extends the graph's shardings and erases its dead ops. Returns one op of each kind that lacks a rule.
+
+    `order` lists all ops as a sweep is to take them.
+    """
     groups = initialize_groups(graph, warn)
-    network = Network(graph, rules, sweeps_of_round(schedule.strategy, op_priorities=schedule.op_priorities), groups)
+    sweeps = sweeps_of_round(schedule.strategy, op_priorities=schedule.op_priorities)
+    network = Network(graph, order(graph), rules, sweeps, groups)
     collectives = collective_ends(graph)
     driver = Driver(network, observers)
     for observer in observers:

@@ -22,11 +22,13 @@ _DECIDED_BY_SIGNATURE = ops.SAME_TYPE_UNARY | ops.SAME_TYPE_BINARY | ops.CONSTAN
 
 
 class Network:
-    def __init__(self, graph: Graph, rules: RuleBook, sweeps: Sequence[Sweep], groups: list[list[Value]]) -> None:
+    def __init__(
+        self, graph: Graph, order: list[Op], rules: RuleBook, sweeps: Sequence[Sweep], groups: list[list[Value]]
+    ) -> None:
         self.graph, self.rules, self.sweeps = graph, rules, sweeps
         self.idle = Stepper(Behaviour(identity_rule(()), Direction.NONE), sweeps)  # for ops without a step
         self.dead = Stepper(self.idle.behaviour, sweeps)  # for ops to be erased when their turn comes
-        self.ops = graph.walk()
+        self.ops = order
         self.body_op_count = len(self.ops)  # the stand-ins for function results follow
         self.unknown_ops: list[Op] = []  # the first of each signature
         self.dead_ops: list[Op] = []  # those that are dead from the start
@@ -116,9 +118,12 @@ class Network:
         return self._shared(Behaviour(rule, timing_of(signature), signature.is_elementwise, self.rules.conservative))
 
     def _shared(self, behaviour: Behaviour) -> Stepper:
-        behaviour = behaviour._replace(rule=_without_idle_detail(behaviour.rule))
         stepper = self._steppers.get(behaviour)
-        return stepper or self._steppers.setdefault(behaviour, Stepper(behaviour, self.sweeps))
+        if stepper is None:
+            plain = behaviour._replace(rule=_without_idle_detail(behaviour.rule))
+            stepper = self._steppers.get(plain) or Stepper(plain, self.sweeps)
+            self._steppers[behaviour] = self._steppers[plain] = stepper
+        return stepper
 
     def _identity(self, value: Value, source_count: int, timing: Timing | Direction) -> Stepper:
         key = (value.type.rank, source_count, timing)

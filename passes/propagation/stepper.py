@@ -18,12 +18,15 @@ State = tuple[Sharding | None, ...]
 """The sharding in each slot."""
 
 
-class Outcome(NamedTuple):
-    writes: Sequence[tuple[int, Sharding]]  # slot and new sharding, operands first
-    is_at_rest: bool  # no sweep can change the state that the writes leave
+class Outcome:
+    __slots__ = ("is_at_rest", "writes")
+
+    def __init__(self, writes: list[tuple[int, Sharding]], is_at_rest: bool) -> None:
+        self.writes = writes  # slot and new sharding, operands first
+        self.is_at_rest = is_at_rest  # no sweep can change the state that the writes leave
 
 
-_AT_REST = Outcome((), True)
+_AT_REST = Outcome([], True)
 
 
 class Behaviour(NamedTuple):
@@ -80,7 +83,7 @@ class Stepper:
     def outcome(self, state: State, sweep: int) -> Outcome:
         cache = self.outcomes[sweep]
         if cache is None:
-            return Outcome((), False)
+            return Outcome([], False)
         return cache.get(state) or cache.setdefault(state, self._compute(state, sweep))
 
     def _compute(self, state: State, sweep: int) -> Outcome:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 # Each name is imported on first use, so that `shardfold-opt` pays for none of them.
 _MODULE_OF = {
+    "Result": "api.planning",
     "ShardfoldError": "dialect.diagnostics",
     "ShardfoldWarning": "dialect.diagnostics",
     "add_passes": "api.pass_manager",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from shardfold.api.export import export as export
     from shardfold.api.loading import load as load
     from shardfold.api.pass_manager import add_passes as add_passes
+    from shardfold.api.planning import Result as Result
     from shardfold.api.planning import optimize as optimize
     from shardfold.api.planning import plan as plan
     from shardfold.api.propagation import propagate as propagate

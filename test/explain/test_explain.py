@@ -162,7 +162,7 @@ def test_source_lines_lead_to_the_conflict_at_the_lookup(embedding, offset):
     assert conflict.source.startswith(f"{__file__}:{line + 1}:")
     assert (conflict.winner.origin.value.argument_name, conflict.winner.dim) == ("params['table']", 2)
     assert (conflict.losers[0].origin.value.argument_name, conflict.losers[0].dim) == ("ids", 0)
-    assert "larger tensor" in conflict.reason
+    assert conflict.rule == "larger tensor"
 
 
 @pytest.mark.parametrize("query", ["params['table']", 'params["table"]', "params", "%arg0", "@main:%arg0"])
