@@ -1,8 +1,7 @@
 """Serves an editable install its compiled modules, for as long as their source is as it was when they were built.
 
-The build hook installs this file, with the extensions beside it. Python imports it at every start, so it avoids pathlib.
+The build hook installs this file, with the extensions beside it.
 """
-# ruff: noqa: PTH
 
 import os
 import sys

@@ -1,6 +1,6 @@
 """Values, ops, blocks and functions."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
 
 from shardfold.dialect import ops
@@ -117,12 +117,14 @@ class Op:
         location: ir.Location = self.handle.location
         return location
 
-    def ancestors(self) -> Iterator["Op"]:
+    def ancestors(self) -> list["Op"]:
         """The enclosing ops, innermost first."""
+        found: list[Op] = []
         owner = self.block.owner
         while isinstance(owner, Op):
-            yield owner
+            found.append(owner)
             owner = owner.block.owner
+        return found
 
 
 class Call(Op):

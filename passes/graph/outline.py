@@ -28,7 +28,7 @@ _PROPERTIES: Final = 0x40
 class Outline:
     """A cursor, which starts at the module's op. Ops come in text order, each followed by its regions.
 
-    A value's number counts the values of the enclosing regions, as far out as an isolated op, and then its own region's.
+    Values are numbered through the enclosing regions, from the nearest isolated op inwards.
     """
 
     def __init__(self, module: ir.Operation) -> None:

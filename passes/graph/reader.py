@@ -142,7 +142,7 @@ class _Reader:
             result.sharding = sharding
 
     def boundary(self, function: Function, entries: Any) -> list[Sharding | None]:
-        attributes = [entry[SHARDING] if SHARDING in entry else None for entry in listed(entries or ())]
+        attributes = [each[SHARDING] if SHARDING in each else None for each in listed(entries or ())]  # noqa: SIM401
         return [None if each is None else self.shardings_of(each, function.handle)[0] for each in attributes]
 
     def keep_handle(self, handle: Any) -> object:

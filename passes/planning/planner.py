@@ -96,7 +96,7 @@ class Planner:
         demands = {choice.demand for choice in self.variables.choices.all if choice.demand}
         if parts := parts_for(mesh, sorted({demand.layout for demand in demands})):
             return parts
-        raise Unplannable(f"the annotations use more than {MAX_PARTS} independent axes or sub-axes of the mesh")
+        raise Unplannable(f"the annotations use more than {MAX_PARTS} independent axes, or sub-axes that overlap")
 
     def _promising_splits(self, best: Trial, search: Search) -> list[Parts]:
         """A part more makes the search several times slower, so large programs get fewer tries."""
