@@ -1,6 +1,7 @@
 """Prints Markdown tables, each figure beside its peer from the same run."""
 
 import argparse
+import os
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -33,6 +34,7 @@ def main() -> None:
         parser.error(f"{arguments.corpus} is not a directory")
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # XLA warns of each poor reshard, in the middle of our tables
     compile_shardfold()
     print(machine())
     with tempfile.TemporaryDirectory(prefix="shardfold-benchmarks-") as scratch:

@@ -66,13 +66,12 @@ class _Folder:
 
     def best_from(self, seeds: list[Choice]) -> Repetition | None:
         best: dict[Choice, Choice] = {}
-        for stride in range(1, min(_LONGEST_STRIDE, len(seeds) - 1) + 1):
-            first = (len(seeds) - 1 - stride) // 2
-            best = max(best, self._grow(seeds[first], seeds[first + stride]), key=len)
+        for first, stride in _starts(len(seeds)):
+            shift = self._grow(seeds[first], seeds[first + stride])
+            if len(shift) >= _FEWEST_PAIRS:
+                best = max(best, shift, key=_merit)
             if sum(seed in best for seed in seeds) >= len(seeds) - stride:
                 break
-        if len(best) < _FEWEST_PAIRS:
-            return None
         repetition = Repetition(_chains(best))
         if not repetition.chains or (repetition.repeats < 3 and len(repetition.chains) < _SMALLEST_TWICE_REPEATED):
             return None
@@ -113,6 +112,19 @@ class _Folder:
             for lefts, rights in users.values():
                 if len(lefts) == len(rights):
                     yield from zip(lefts, rights)
+
+
+def _starts(count: int) -> Iterator[tuple[int, int]]:
+    """Which seed to grow from, and how many later its twin is. The middle may be where a decoder follows an encoder."""
+    for stride in range(1, min(_LONGEST_STRIDE, count - 1) + 1):
+        for first in dict.fromkeys((count - 1 - stride) * quarters // 4 for quarters in (2, 1, 3)):
+            yield first, stride
+
+
+def _merit(shift: dict[Choice, Choice]) -> float:
+    """Pairs, times pairs per chain. A shift that strays from an encoder into its decoder skips layers there."""
+    chain_count = len(shift.keys() - shift.values())
+    return len(shift) ** 2 / chain_count if chain_count else 0
 
 
 def _chains(shift: dict[Choice, Choice]) -> list[list[Choice]]:

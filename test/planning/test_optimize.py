@@ -1,0 +1,144 @@
+"""Gains are judged by what XLA's partitioner emits."""
+
+import os
+import re
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import AbstractMesh, AxisType
+
+import shardfold
+from benchmarks.harness import CORPUS
+from benchmarks.xla_judge import measure
+from support.engines import needs_reference
+from support.jax_programs import array, constrain, lower
+from support.random_programs import random_program
+
+CASES = sorted(path for path in (CORPUS / "cases").glob("*.mlir") if not path.stem.endswith(".better"))
+TIED_EMBEDDING = CORPUS / "cases" / "tied_embedding.mlir"
+
+
+def optimized(source, hardware="ring", memory=None, **options):
+    return shardfold.optimize(shardfold.load(source), hardware, memory, **options)
+
+
+def verdict_on(result):
+    return measure(shardfold.export(result.module))
+
+
+def mlp(x, up, down):
+    return jnp.tanh(x @ up) @ down
+
+
+def fsdp_mlp(rows):
+    return lower(mlp, array((rows, 1024), "xy"), array((1024, 1024), "xy"), array((1024, 1024), "xy"), out="xy")
+
+
+@needs_reference
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.stem)
+def test_cases_keep_up_with_their_twins(case):
+    twin = measure(case.with_suffix(".better.mlir"))
+    assert verdict_on(optimized(case, advice=False)).step_seconds <= 1.02 * twin.step_seconds
+
+
+@needs_reference
+@pytest.mark.parametrize("name", ["tied_embedding", "fused_qkv", "two_axis_move"])
+def test_the_advice_alone_brings_most_of_the_saving(name):
+    case = CORPUS / "cases" / f"{name}.mlir"
+    before, whole = measure(case).step_seconds, verdict_on(optimized(case)).step_seconds
+    assert before - verdict_on(optimized(case, only_advice=True)).step_seconds >= 0.9 * (before - whole) > 0
+
+
+def test_advice_names_the_source_line():
+    def lookup(table, ids):
+        embedded = table[ids]
+        return (jnp.tanh(embedded) @ table.T).sum()
+
+    result = optimized(lower(lookup, array((4096, 256), "y,x"), array((64, 128), "x", jnp.int32)))
+    lines = {constraint.place.line - lookup.__code__.co_firstlineno for constraint in result.advice.constraints}
+    assert lines and lines <= {1, 2}
+    assert f"{__file__}:" in str(result)
+    assert "jax.lax.with_sharding_constraint(" in str(result)
+
+
+def test_results_do_not_change():
+    assert shardfold.check(optimized(TIED_EMBEDDING, advice=False).module, against=TIED_EMBEDDING)
+
+
+def test_the_plan_follows_the_sizes():
+    weight_bytes = 1024 * 1024 * 4
+    assert verdict_on(optimized(fsdp_mlp(8))).sent_bytes < weight_bytes / 10  # activations move
+    assert verdict_on(optimized(fsdp_mlp(4096))).sent_bytes == 2 * weight_bytes * 7 // 8  # weights move
+
+
+def test_a_constraint_holds_even_where_it_is_dear():
+    def gathered(x, up, down):
+        return constrain(jnp.tanh(x @ up), ",") @ down
+
+    arguments = array((8, 1024), "xy"), array((1024, 1024), "xy"), array((1024, 1024), "xy")
+    result = optimized(lower(gathered, *arguments, out="xy"))
+    assert result.is_planned
+    after_tanh = str(result.module).partition("stablehlo.tanh")[2].partition("stablehlo.dot_general")[0]
+    assert "<@mesh, [{}, {}]>" in after_tanh
+    assert [str(each.layout) for each in result.argument_shardings] == [str(result.result_shardings[0].layout)] * 3
+
+
+def test_a_good_program_gets_what_propagate_gives():
+    lowered = lower(mlp, array((4096, 64), "xy"), array((64, 64)), array((64, 64)))
+    result = optimized(lowered)
+    shardfold.propagate(propagated := shardfold.load(lowered))
+    assert str(result.module) == str(propagated)
+    assert "what `propagate` gives" in str(result)
+
+
+def test_explicit_axes_are_noticed_and_can_be_hints():
+    mesh = AbstractMesh((8,), ("x",), axis_types=(AxisType.Explicit,))
+    arguments = [array(shape, "x", mesh=mesh) for shape in ((8, 1024), (1024, 1024), (1024, 1024))]
+    with jax.sharding.use_abstract_mesh(mesh):
+        lowered = lower(lambda x, up, down: mlp(mlp(x, up, down), down, up), *arguments)
+    kept, hinted = optimized(lowered), optimized(lowered, constraints_as_hints=True)
+    assert "--constraints-as-hints" in str(kept)
+    assert hinted.after.step_seconds < kept.after.step_seconds
+
+
+def test_when_nothing_fits_the_module_is_as_it_was():
+    module = shardfold.load(TIED_EMBEDDING)
+    text = str(module)
+    with pytest.raises(shardfold.ShardfoldError, match="largest tensors"):
+        shardfold.optimize(module, "ring", "1kB")
+    assert str(module) == text
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs_verify_keep_their_annotations_and_can_be_fed_back(seed):
+    def split_arguments(module):
+        header = re.search(r"func.func @main\((.*?)\) ->", str(module))[1]
+        return re.findall(r'%arg\d+: tensor<\w+> {sdy.sharding = #sdy.sharding<[^>]*{"[^>]*>', header)
+
+    module = shardfold.load(random_program(seed))
+    shardfold.propagate(propagated := shardfold.load(module))
+    result = shardfold.optimize(module, "ring")
+    module.operation.verify()
+    assert result.after.step_seconds <= result.before.step_seconds
+    assert split_arguments(module) == split_arguments(propagated)
+    shardfold.optimize(shardfold.export(module), "ring").module.operation.verify()
+
+
+@pytest.mark.parametrize("verb", [["optimize"], ["plan", "--ignore-annotations"]], ids=lambda verb: verb[0])
+def test_the_command_gives_one_output_whatever_the_hash_seed(verb):
+    runs = [
+        subprocess.run(
+            ["shardfold", *verb, TIED_EMBEDDING, "--hardware", "h100"],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        for seed in "12"
+    ]
+    assert (runs[0].stdout, runs[0].stderr) == (runs[1].stdout, runs[1].stderr)
+    assert "sdy.sharding_constraint" in runs[0].stdout
+    assert "modelled for h100" in runs[0].stderr
