@@ -54,7 +54,7 @@ def reverse(op: OpFacts) -> Rule:
     return factors.build()
 
 
-@rule(ops.SLICE, "stablehlo.pad")
+@rule(ops.SLICE, ops.PAD)
 def slice_or_pad(op: OpFacts) -> Rule:
     factors = op.new_rule()
     paddings = [op.signature.ints(key) for key in ("edge_padding_low", "edge_padding_high", "interior_padding")]

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 
 from shardfold.dialect.axes import Axes, is_prefix, joined, merged, total_size
 from shardfold.dialect.mesh import Mesh
-from shardfold.passes.cost.execution import Assignment, Site
+from shardfold.passes.cost.execution import Assignment
 from shardfold.passes.cost.reshard import split_off, without_axes
+from shardfold.passes.cost.sites import Site
 
 LHS, RHS, RESULT = 0, 1, 2
 

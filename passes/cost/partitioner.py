@@ -11,8 +11,9 @@ from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.cost.collectives import Collective, CollectiveKind
 from shardfold.passes.cost.contraction import split_contraction
-from shardfold.passes.cost.execution import CONTRACTIONS, CONVOLUTION, Assignment, Execution, Site, execute
+from shardfold.passes.cost.execution import Assignment, Execution, execute
 from shardfold.passes.cost.reshard import Reshard, is_single_move, reshard, without_axes
+from shardfold.passes.cost.sites import CONTRACTIONS, CONVOLUTION, Site
 from shardfold.passes.propagation.projection import Projection
 
 GATHER = "stablehlo.gather"
@@ -67,8 +68,8 @@ def _sent_bytes(site: Site, execution: Execution, layouts: Sequence[Layout], mes
 def must_be_whole(site: Site, factor: int) -> bool:
     """Whether XLA gathers the factor, or moves its axes elsewhere, before it runs the op."""
     kind = site.rule.factors[factor].kind
-    if site.signature.label in TOP_K:
-        return True
+    if site.signature.label in TOP_K or site.shift:
+        return not site.shift
     if kind == Kind.PERMUTATION and site.signature.name == UPDATE_SLICE:
         # A single row lands on one device, which alone writes it.
         dim = site.factors_of(0).index(factor) if factor in site.factors_of(0) else None

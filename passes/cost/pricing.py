@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardfold.dialect import ops
-from shardfold.dialect.factors import Kind, Rule, RuleBuilder
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.collectives import Collective, CollectiveKind, Tensor
-from shardfold.passes.cost.execution import Execution, Site, tensor_of
+from shardfold.passes.cost.collectives import Collective, CollectiveKind
+from shardfold.passes.cost.execution import Execution
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.manual import WRITTEN_COLLECTIVES, group_axes
 from shardfold.passes.cost.partitioner import finish, partition
 from shardfold.passes.cost.reshard import without_axes
+from shardfold.passes.cost.sites import Site, site_of
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Op
 from shardfold.passes.graph.op_rules import RuleBook
@@ -42,25 +42,8 @@ class OpCost(NamedTuple):
     lacks_rule: bool
 
 
-def site_of(op: Op, rules: RuleBook) -> Site:
-    """An op without a rule gets one that shares nothing, and so runs unsplit."""
-    values = (*op.operands, *op.results)
-    tensors = tuple([tensor_of(value.type) for value in values])
-    return Site(op.signature, rules.rule_of(op) or _unsplittable(op, tensors), tensors)
-
-
-def _unsplittable(op: Op, tensors: Sequence[Tensor]) -> Rule:
-    builder = RuleBuilder([tensor.shape for tensor in tensors], len(op.operands))
-    # Each device makes its own part of an iota or a constant.
-    kind = Kind.PASS_THROUGH if op.signature.may_be_constant else Kind.NEED_REPLICATION
-    for slot, tensor in enumerate(tensors):
-        for dim, size in enumerate(tensor.shape):
-            builder.add(size, {slot: dim}, kind)
-    return builder.build()
-
-
 def compute_seconds(site: Site, execution: Execution, hardware: Hardware) -> float:
-    is_free = site.signature.name in VIEWS or site.signature.name in ops.CONSTANTS
+    is_free = site.signature.name in VIEWS or site.signature.name in ops.CONSTANTS or site.is_merged_away
     return 0 if is_free else hardware.compute_seconds(execution.flops, execution.touched_bytes)
 
 
@@ -76,12 +59,12 @@ def price(op: Op, rules: RuleBook, mesh: Mesh, hardware: Hardware) -> OpCost:
         partial = tuple(axes for group in execution.partial if (axes := without_axes(group, unreduced)))
         collectives, replicates = finish(site, slot, execution._replace(partial=partial), wanted, mesh)
         for collective in collectives:
-            is_sum = collective.kind in (CollectiveKind.ALL_REDUCE, CollectiveKind.REDUCE_SCATTER)
+            is_sum = partial and collective.kind in (CollectiveKind.ALL_REDUCE, CollectiveKind.REDUCE_SCATTER)
             cause = Cause.PARTIAL_SUM if is_sum else Cause.REMATERIALIZATION if replicates else Cause.RESHARD
             own.append((slot, collective, cause, produced, wanted))
         if (kind := WRITTEN_COLLECTIVES.get(op.name)) and (axes := group_axes(op.signature, mesh)):
             own.append((slot, Collective(kind, axes, tensor.local_bytes(wanted)), Cause.WRITTEN, wanted, wanted))
-        result_bytes.append(tensor.local_bytes(wanted) if result.type.rank else 0)
+        result_bytes.append(tensor.local_bytes(wanted) if result.type.rank and not site.is_merged_away else 0)
         scratch_bytes += tensor.local_bytes(produced) if collectives or produced != wanted else 0
     return OpCost(
         [(index, route) for index, route in enumerate(routes) if any(step != layouts[index] for step in route)],

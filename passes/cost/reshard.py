@@ -29,13 +29,19 @@ class Reshard(NamedTuple):
 @functools.lru_cache(maxsize=1 << 16)
 def reshard(tensor: Tensor, source: Layout, target: Layout, mesh: Mesh) -> Reshard:
     moves = _moves(source, target, mesh)
-    collectives = (
-        Collective(
-            kind, axes, tensor.local_bytes(layout) * (total_size(axes) if kind == CollectiveKind.ALL_GATHER else 1)
-        )
-        for kind, axes, layout in (_coarsen(source, tensor.replicated) if moves is None else moves)
-    )
-    return Reshard(tuple(collectives), moves is None)
+    taken = _coarsen(source, tensor.replicated) if moves is None else moves
+    return Reshard(tuple(_collective(tensor, move) for move in taken), moves is None)
+
+
+def _collective(tensor: Tensor, move: _Move) -> Collective:
+    kind, axes, layout = move
+    if kind != CollectiveKind.ALL_GATHER:
+        return Collective(kind, axes, tensor.local_bytes(layout))
+    for size, held in zip(tensor.shape, layout):
+        if 2 * size <= total_size(held) == total_size(axes) and held[0].overlaps(axes[0]):
+            # Most devices hold only padding, so XLA sums zeros and rows instead.
+            return Collective(CollectiveKind.ALL_REDUCE, axes, tensor.local_bytes(layout) * size)
+    return Collective(kind, axes, tensor.local_bytes(layout) * total_size(axes))
 
 
 def is_single_move(source: Layout, target: Layout) -> bool:

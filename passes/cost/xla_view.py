@@ -15,6 +15,7 @@ from shardfold.passes.graph.nodes import Block, Call, Graph, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.importing.pipeline import import_graph
 from shardfold.passes.inlined_order import spelled_as_in_hlo
+from shardfold.passes.no_ops import unchanged_source
 from shardfold.passes.propagation.engine import propagate_graph
 
 
@@ -47,9 +48,17 @@ def _inline_calls(block: Block, edits: Edits) -> None:
         if isinstance(op, Call) and op.callee.has_body and not _KEEPING.intersection(op.signature.attributes):
             pending += reversed(_expand(op, edits))
             continue
+        if (same := unchanged_source(op)) and not _is_annotated(op, same):
+            replace_uses(op.results[0], same)
+            edits.erase(op)
+            continue
         block.ops.append(op)
         for region in op.regions:
             _inline_calls(region, edits)
+
+
+def _is_annotated(no_op: Op, source: Value) -> bool:
+    return any(value.sharding for value in (*no_op.operands, *no_op.results) if value is not source)
 
 
 _KEEPING = frozenset({"mhlo.frontend_attributes", "no_inline", "decomposition"})

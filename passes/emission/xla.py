@@ -10,6 +10,7 @@ from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.edges import sink_edges, source_uses
 from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.nodes import NEW, Block, Function, Graph, Op, Value
+from shardfold.passes.no_ops import unchanged_source
 
 _CARRIERS = ops.EDGE_OWNERS - ops.COMPUTATIONS
 _MARKERS = (ops.CONSTRAINT, ops.RESHARD)
@@ -24,6 +25,7 @@ def to_xla_form(graph: Graph) -> None:
     with Edits() as edits:
         for function in defined:
             _constrain_sources(function, edits, is_entry=function in entries)
+    _free_no_ops(graph)
     with Edits() as edits:
         for function in defined:
             if function not in entries:
@@ -54,6 +56,15 @@ def _constrain_sources(function: Function, edits: Edits, *, is_entry: bool) -> N
     if not is_entry:
         for result in function.results:
             constrain(function.body.ops[-1], result.index, result.sharding)
+
+
+def _free_no_ops(graph: Graph) -> None:
+    """A pin would keep XLA from dropping them, and then from recognising the ops around them."""
+    for op in graph.walk():
+        if (source := unchanged_source(op)) and source.sharding is op.results[0].sharding:
+            for value in (*op.operands, *op.results):
+                if value.op and value is not source and (value.op is op or len(value.uses) == 1):
+                    value.sharding = value.sharding if value.op.name in ops.OWN_SHARDING_ATTRIBUTE else None
 
 
 def _pin_block(block: Block, constants: set[Value], edits: Edits) -> None:

@@ -9,12 +9,12 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.nodes import Graph, Value
 
 
-def trim_boundaries(graph: Graph) -> None:
+def trim_boundaries(graph: Graph, *, of_calls: bool) -> None:
     """Inputs and outputs must split evenly, and main's take no sub-axes that the user did not fix."""
     boundary: list[Value] = []
-    for function in graph.functions:
+    for function in graph.functions if of_calls else graph.entry_functions():
         boundary += [*function.body.arguments, *function.results]
-    for op in graph.landmarks(ops.CALL, ops.MANUAL_COMPUTATION):
+    for op in graph.landmarks(ops.MANUAL_COMPUTATION, *[ops.CALL] * of_calls):
         boundary += [*op.results, *(argument for region in op.regions for argument in region.arguments)]
     for value in boundary:
         if value.sharding and value.type.is_static:

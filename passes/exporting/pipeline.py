@@ -17,7 +17,7 @@ from shardfold.passes.graph.op_rules import RuleBook
 
 
 def export_graph(graph: Graph, rules: RuleBook, *, like_shardy: bool, merge_copies: bool = True) -> None:
-    """`like_shardy` adds the steps that change no sharding that XLA sees, and only make the text Shardy's."""
+    """`like_shardy` adds the steps that make the text Shardy's, but that XLA, which inlines calls, does not need."""
     sink_edges(graph, ops.FUNC_EDGE)
     # Before the other edges go: their fillers must not reach function results.
     set_function_results(graph)
@@ -29,7 +29,7 @@ def export_graph(graph: Graph, rules: RuleBook, *, like_shardy: bool, merge_copi
     sink_edges(graph, ops.DATA_FLOW_EDGE)
     remove_markers(graph)
     # Before closing, as open and closed dimensions are trimmed differently.
-    trim_boundaries(graph)
+    trim_boundaries(graph, of_calls=like_shardy)
     graph.map_shardings(Sharding.closed)
     if like_shardy:
         reshard_single_device_ops(graph)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from shardfold.dialect import ops
 from shardfold.dialect.axes import is_prefix
 from shardfold.passes.cost.estimate import Estimate, estimate
-from shardfold.passes.cost.execution import CONTRACTIONS
 from shardfold.passes.cost.partitioner import GATHER, partition
+from shardfold.passes.cost.sites import CONTRACTIONS
 from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import ERASED, Graph, Op

@@ -8,9 +8,9 @@ from shardfold.dialect.factors import Rule, identity_rule
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
-from shardfold.passes.cost.execution import Site, tensor_of
-from shardfold.passes.cost.pricing import site_of
 from shardfold.passes.cost.program import donated_results
+from shardfold.passes.cost.shifts import SHIFTING, shift_of
+from shardfold.passes.cost.sites import Site, site_of, tensor_of
 from shardfold.passes.cost.trips import trip_count
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import CONTEXTUAL, RuleBook
@@ -85,7 +85,9 @@ class Choices:
         return Choice(self._sites.setdefault(type, site), None, times, demand)
 
     def site(self, op: Op) -> Site:
-        key = op if op.signature.name in CONTEXTUAL else (op.signature, *[value.type for value in op.operands])
+        name = op.signature.name
+        shift = shift_of(op) if name in SHIFTING else None
+        key = op if name in CONTEXTUAL else (op.signature, shift, *[value.type for value in op.operands])
         return self._sites.get(key) or self._sites.setdefault(key, site_of(op, self.rules))
 
     def _hold(self, values: Sequence[Value], times: int) -> list[Choice | None]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from shardfold.passes.cost.estimate import Estimate
-from shardfold.passes.cost.execution import CONTRACTIONS, tensor_of
+from shardfold.passes.cost.sites import CONTRACTIONS, tensor_of
 from shardfold.passes.graph.nodes import Value
 from shardfold.passes.naming import ValueNames, source_of
 from shardfold.passes.planning.choices import Choice

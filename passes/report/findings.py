@@ -7,10 +7,10 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import Axes, total_size
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.estimate import Transfer
-from shardfold.passes.cost.execution import CONTRACTIONS, tensor_of
 from shardfold.passes.cost.partitioner import TOP_K, must_be_whole, partition
-from shardfold.passes.cost.pricing import Cause, compute_seconds, site_of
+from shardfold.passes.cost.pricing import Cause, compute_seconds
 from shardfold.passes.cost.reshard import without_axes
+from shardfold.passes.cost.sites import CONTRACTIONS, site_of, tensor_of
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.report.conflicts import Conflict, blame_conflicts

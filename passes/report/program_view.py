@@ -15,7 +15,7 @@ from shardfold.dialect.factors import Rule, identity_rule
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.cost.estimate import Estimate
-from shardfold.passes.cost.execution import tensor_of
+from shardfold.passes.cost.sites import tensor_of
 from shardfold.passes.cost.trips import trip_count
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualComputation, Op, Value

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp

@@ -62,7 +62,9 @@ def test_finds_a_data_parallel_trunk_with_a_split_classifier():
     assert splits_by_name(result, r"parameters\['classifier") == [[1]]
 
 
-@pytest.mark.parametrize("shapes", [[(8192, 4096), (4096, 4096), (4096, 4096)], [(8, 4096), (4096, 65536), (65536, 64)]])
+@pytest.mark.parametrize(
+    "shapes", [[(8192, 4096), (4096, 4096), (4096, 4096)], [(8, 4096), (4096, 65536), (65536, 64)]]
+)
 def test_equals_brute_force_over_every_tensors_layout(shapes):
     mesh = mesh_of(x=4)
 
@@ -144,7 +146,7 @@ def test_random_programs_verify_and_can_be_fed_back(seed):
         planned(shardfold.export(module)).module.operation.verify()
 
 
-@given(st.text("ab=,0128 -.\n\"\\é", max_size=12))
+@given(st.text('ab=,0128 -.\n"\\é', max_size=12))
 def test_any_text_is_a_mesh_or_an_error(text):
     try:
         mesh = parse_mesh(text)
