@@ -45,7 +45,12 @@ def halo_rows(site: Site, dim: int, shards: int) -> int:
         index = numbers.input_spatial_dimensions.index(dim)
         kernel = site.tensors[1].shape[numbers.kernel_spatial_dimensions[index]]
         windows = site.tensors[-1].shape[numbers.output_spatial_dimensions[index]]
-        return int(min(min(kernel, windows) - 1, size - shard))
+        # The gradient of a kernel has few windows and a large kernel, and the two swap roles.
+        (count, step), (_, advance) = sorted(
+            [(kernel, at("rhs_dilation", index)), (windows, at("window_strides", index))]
+        )
+        overlap = max(0, (count - 1) * step + 1 - advance)
+        return int(min(-(-overlap // at("lhs_dilation", index)), size - shard))
     if signature.name == ops.RESHAPE and site.rule.factors[site.rule.mappings[0][dim][0]].kind == Kind.PERMUTATION:
         return shard
     return 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.axes import Axes, joined, total_size, truncated
+from shardfold.dialect.bindings import stablehlo
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
@@ -35,7 +36,8 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning
     operands = range(site.rule.operand_count)
     waypoints: list[list[Assignment]] = [[] for _ in operands]
     if site.signature.name in ops.DOTS or site.signature.name == CONVOLUTION:
-        assignment, waypoints = split_contraction(site, [dict(axes) for axes in held], mesh)
+        kept = [{f: () if must_be_whole(site, f) else axes for f, axes in each.items()} for each in held]
+        assignment, waypoints = split_contraction(site, kept, mesh)
     elif site.signature.name in (GATHER, ops.SCATTER):
         # XLA tries its several ways to split these, and takes the cheapest.
         choices = dict.fromkeys(_follow(site, held, order) for order in itertools.permutations(_indexing_slots(site)))
@@ -70,11 +72,19 @@ def must_be_whole(site: Site, factor: int) -> bool:
     kind = site.rule.factors[factor].kind
     if site.signature.label in TOP_K or site.shift:
         return not site.shift
+    if kind == Kind.REDUCTION and site.signature.name == CONVOLUTION:
+        return _is_on_dilated_input(site, factor)
     if kind == Kind.PERMUTATION and site.signature.name == UPDATE_SLICE:
         # A single row lands on one device, which alone writes it.
         dim = site.factors_of(0).index(factor) if factor in site.factors_of(0) else None
         return dim is None or site.tensors[1].shape[dim] > 1
     return kind == Kind.NEED_REPLICATION or (kind == Kind.PERMUTATION and site.signature.name == ops.CONCATENATE)
+
+
+def _is_on_dilated_input(site: Site, factor: int) -> bool:
+    spatial = stablehlo.ConvDimensionNumbers(site.signature.attributes["dimension_numbers"]).input_spatial_dimensions
+    dilations = zip(spatial, site.signature.ints("lhs_dilation"))
+    return any(dilation > 1 and factor in site.rule.mappings[0][dim] for dim, dilation in dilations)
 
 
 def _leaders(site: Site, layouts: Sequence[Layout], held: list[dict[int, Axes]]) -> list[int]:

@@ -26,6 +26,7 @@ def to_xla_form(graph: Graph) -> None:
         for function in defined:
             _constrain_sources(function, edits, is_entry=function in entries)
     _free_no_ops(graph)
+    _free_arguments_that_arrive_pinned(defined, entries)
     with Edits() as edits:
         for function in defined:
             if function not in entries:
@@ -65,6 +66,16 @@ def _free_no_ops(graph: Graph) -> None:
             for value in (*op.operands, *op.results):
                 if value.op and value is not source and (value.op is op or len(value.uses) == 1):
                     value.sharding = value.sharding if value.op.name in ops.OWN_SHARDING_ATTRIBUTE else None
+
+
+def _free_arguments_that_arrive_pinned(functions: list[Function], entries: set[Function]) -> None:
+    """To XLA a second pin is another value, which does not share the reshards of the first."""
+    calls = [call for function in functions for call in function.calls()]
+    pairs = [pair for call in calls for pair in zip(call.operands, call.callee.body.arguments)]
+    changed = {argument for operand, argument in pairs if operand.sharding is not argument.sharding}
+    for _, argument in pairs:
+        if argument not in changed and argument.block.owner not in entries:
+            argument.sharding = None
 
 
 def _pin_block(block: Block, constants: set[Value], edits: Edits) -> None:

@@ -115,12 +115,25 @@ def convolve(image, kernel):
         pytest.param(lambda a: a[:, 4:], id="slice"),
         pytest.param(lambda a: jnp.pad(a, ((0, 0), (4, 0), (0, 0), (0, 0))), id="pad"),
         pytest.param(lambda a: a[:, ::-1], id="reverse"),
+        pytest.param(lambda a: a[:, 32:], id="far slice"),
+        pytest.param(lambda a: jnp.roll(a, -2, 1), id="roll"),
+        pytest.param(lambda a: jnp.pad(a, ((0, 0), (1, 1), (0, 0), (0, 0)))[:, 2:], id="pad and slice"),
+        pytest.param(
+            lambda a: lax.conv_general_dilated(
+                a, jnp.ones((3, 3, 8, 8)), (1, 1), "SAME", None, (4, 4), ("NHWC", "HWIO", "NHWC")
+            ),
+            id="dilated convolution",
+        ),
     ],
 )
 def test_halo(function):
     # The model has one permute where XLA has one for each direction.
     report = check(lower(function, array((2, 64, 16, 8), ",x"), out=",x"), [CP], tolerance=1e-9)
     assert report.collectives[0].cause == "halo"
+
+
+def test_one_row_of_a_split_dimension():
+    check(lower(lambda a: a[3], array(CUBE, "x"), out=""), [AR])
 
 
 @pytest.mark.parametrize(

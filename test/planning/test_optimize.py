@@ -63,6 +63,25 @@ def test_advice_names_the_source_line():
     assert "jax.lax.with_sharding_constraint(" in str(result)
 
 
+@needs_reference
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(lambda a: jnp.roll(a, 1, 0), id="roll"),
+        pytest.param(lambda a: jnp.diff(a, axis=0).sum(), id="uneven result of a call"),
+        pytest.param(lambda a: a + a[3], id="one row"),
+        pytest.param(lambda a: jnp.pad(a, ((1, 1), (0, 0), (0, 0)), "edge")[2:], id="ops that XLA drops"),
+        pytest.param(lambda a: jax.jit(jnp.linalg.cholesky)(a) + jax.jit(jnp.linalg.inv)(a), id="shared reshard"),
+    ],
+)
+def test_neither_rewrite_spoils_what_xla_does_well(function):
+    lowered = lower(function, array((64, 64, 64), "x,y"))
+    shardfold.propagate(propagated := shardfold.load(lowered))
+    before = measure(shardfold.load(lowered)).step_seconds
+    assert measure(shardfold.export(propagated)).step_seconds <= before
+    assert verdict_on(optimized(lowered)).step_seconds <= before
+
+
 def test_results_do_not_change():
     assert shardfold.check(optimized(TIED_EMBEDDING, advice=False).module, against=TIED_EMBEDDING)
 
