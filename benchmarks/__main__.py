@@ -18,6 +18,8 @@ SECTIONS = [
     "optimizing",
     "planning",
     "standard_plans",
+    "wall_time",
+    "interfaces",
 ]
 
 
@@ -35,6 +37,7 @@ def main() -> None:
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # XLA warns of each poor reshard, in the middle of our tables
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
     compile_shardfold()
     print(machine())
     with tempfile.TemporaryDirectory(prefix="shardfold-benchmarks-") as scratch:

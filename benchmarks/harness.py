@@ -1,8 +1,10 @@
 """What the sections share: the corpus, fresh processes, and Markdown tables."""
 
 import compileall
+import functools
 import json
 import lzma
+import multiprocessing
 import os
 import platform
 import subprocess
@@ -10,6 +12,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -67,6 +70,16 @@ def script(name: str) -> str:
 
 def time_command(*command: str | Path) -> Measurement:
     """Wall time and peak resident memory of a whole process, whose output is discarded."""
+    return _launcher().submit(_time_command, command).result()
+
+
+@functools.cache
+def _launcher() -> ProcessPoolExecutor:
+    """A child's peak memory counts its parent's, so a small process starts them."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _time_command(command: Sequence[str | Path]) -> Measurement:
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=_ROOT) as process:
         assert process.stderr is not None
@@ -80,7 +93,8 @@ def time_command(*command: str | Path) -> Measurement:
 def time_call(call: str, program: Path) -> Measurement:
     """Wall time of one call on a parsed module in a fresh process, and that process's peak memory."""
     command = [sys.executable, "-m", "benchmarks.one_call", call, str(program)]
-    seconds, cpu_seconds, maxrss = json.loads(subprocess.check_output(command, cwd=_ROOT))
+    output = _launcher().submit(subprocess.check_output, command, cwd=_ROOT).result()
+    seconds, cpu_seconds, maxrss = json.loads(output)
     return Measurement(seconds, maxrss * _MAXRSS_BYTES, cpu_seconds)
 
 

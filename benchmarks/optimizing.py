@@ -10,6 +10,7 @@ from statistics import geometric_mean
 
 import shardfold
 from benchmarks.harness import Setup, print_table, with_mean
+from benchmarks.workloads import WORKLOADS
 from benchmarks.xla_judge import Verdict, measure
 
 
@@ -21,6 +22,8 @@ def run(setup: Setup) -> None:
         print_table(
             ["Case", "Speed-up", "Its twin's", "Constraints", "Advice"], with_mean(map(_case_row, cases), (1, 2))
         )
+    if names := [name for name in WORKLOADS if setup.only in name]:
+        print_table(["Workload", "Speed-up", "Predicted"], with_mean(map(_workload_row, names), (1, 2)))
     if programs := setup.programs("shallow") + setup.programs("cases"):
         print_table(["Step time over the original's", "Geometric mean", "Highest"], _propagation_rows(programs))
 
@@ -38,6 +41,12 @@ def _case_row(program: Path) -> list[object]:
     twin = measure(program.with_suffix(".better.mlir"))
     speed_ups = [before.step_seconds / each.step_seconds for each in (after, twin)]
     return [program.stem, *speed_ups, *_advice(program, None, before, after)]
+
+
+def _workload_row(name: str) -> list[object]:
+    before = measure(module := shardfold.load(WORKLOADS[name]()))
+    result = shardfold.optimize(module, "ring", advice=False)
+    return [name, before.step_seconds / measure(shardfold.export(module)).step_seconds, result.speedup]
 
 
 def _optimized(program: Path, hardware: str, limit: int | None) -> Verdict:

@@ -1,6 +1,7 @@
 """How messages name a value of the graph, and where in the user's source it comes from."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from shardfold.dialect import ops
@@ -67,11 +68,19 @@ def source_of(subject: Op | Value) -> Place | None:
         if subject.op is None and not (isinstance(subject, Argument) and subject.block.handle):
             return None
     innermost = None
-    for place in places_of(subject.location):
+    for place in _frames(subject):
         if not _LIBRARY_FILE.search(place.file):
             return place
         innermost = innermost or place
     return innermost
+
+
+def _frames(subject: Op | Value) -> Iterator[Place]:
+    """JAX gives the ops of its own helpers, such as `jnp.take`, no frame of the user's. Their calls have one."""
+    yield from places_of(subject.location)
+    op = subject if isinstance(subject, Op) else subject.op
+    while op and (op := op.block.arena.inlined_calls.get(op)):
+        yield from places_of(op.location)
 
 
 def _handle_of(value: Value) -> Any:

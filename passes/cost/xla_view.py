@@ -78,6 +78,7 @@ def _expand(call: Call, edits: Edits) -> list[Op]:
     expanded += [copy_op(op, copies, call.block) for op in body.ops[:-1]]
     for result, returned, declared in zip(call.results, body.returned, call.callee.results):
         replace_uses(result, annotated(copies[returned], result, declared))
+    call.block.arena.inlined_calls.update(dict.fromkeys(expanded, call))
     edits.erase(call)
     return expanded
 

@@ -25,6 +25,7 @@ class Arena:
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.blocks: list[Block] = []
+        self.inlined_calls: dict[Op, Op] = {}  # for each op that inlining made, the call that it came from
 
     def release(self) -> None:
         """Cuts the graph's cycles, so that it is freed now. The cycle collector would take ten times as long."""
@@ -33,6 +34,7 @@ class Arena:
                 block.owner.source_ops = []
             block.release()
         self.blocks.clear()
+        self.inlined_calls.clear()
         remaining = self.ops
         while remaining:
             op = remaining.pop()

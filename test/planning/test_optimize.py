@@ -53,7 +53,7 @@ def test_the_advice_alone_brings_most_of_the_saving(name):
 
 def test_advice_names_the_source_line():
     def lookup(table, ids):
-        embedded = table[ids]
+        embedded = jnp.take(table, ids, 0)  # a call of a helper, whose ops have no source of their own
         return (jnp.tanh(embedded) @ table.T).sum()
 
     result = optimized(lower(lookup, array((4096, 256), "y,x"), array((64, 128), "x", jnp.int32)))

@@ -40,15 +40,19 @@ class Executable:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Takes and gives whole arrays, which it splits and joins as the program's shardings say."""
-        in_shardings = self.loaded.get_parameter_shardings() or [None] * len(inputs)
         out_shardings = self.loaded.get_output_shardings() or [None] * len(self._result_shapes)
         try:
             with jax.enable_x64(True):  # or JAX would narrow 64-bit arrays
-                arguments = list(map(self._split, inputs, in_shardings))
-                results = self.loaded.execute_sharded(arguments).disassemble_into_single_device_arrays()
-                return list(map(self._join, results, self._result_shapes, out_shardings))
+                return list(map(self._join, self.start(self.placed(inputs)), self._result_shapes, out_shardings))
         except jax.errors.JaxRuntimeError as error:
             raise ShardfoldError(f"XLA cannot run the module: {error}") from None
+
+    def placed(self, inputs: Sequence[Array]) -> list[jax.Array]:
+        return list(map(self._split, inputs, self.loaded.get_parameter_shardings() or [None] * len(inputs)))
+
+    def start(self, placed: list[jax.Array]) -> list[list[jax.Array]]:
+        """Each result, as each device's piece of it."""
+        return list(self.loaded.execute_sharded(placed).disassemble_into_single_device_arrays())
 
     def _split(self, array: Array, sharding: Any) -> jax.Array:
         shape, tiles = _tiles(sharding, array.shape, len(self._devices))
