@@ -88,6 +88,25 @@ def located_at(op: Any) -> Iterator[None]:
         raise error if error.diagnostics[0].place else ShardfoldError(error.args[0], location) from None
 
 
+def _take_contents(module: Any, donor: Any) -> None:
+    for op in top_level_ops(module):
+        op.erase()
+    for op in top_level_ops(donor):
+        module.regions[0].blocks[0].append(op)
+    for key in list(module.attributes):
+        del module.attributes[key]
+    for key in donor.attributes:
+        module.attributes[key] = donor.attributes[key]
+
+
+def cloned(module: Any) -> ir.Module:
+    """The bindings clone only operations, and cannot make a module of one."""
+    copy, clone = ir.Module.create(module.location), module.clone(ip=False).operation
+    _take_contents(copy.operation, clone)
+    clone.erase()
+    return copy
+
+
 @contextmanager
 def restored_on_failure(module: Any) -> Iterator[None]:
     """The module gets its contents back, though as new ops."""
@@ -95,14 +114,18 @@ def restored_on_failure(module: Any) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for op in top_level_ops(module):
-            op.erase()
-        for op in top_level_ops(backup):
-            module.regions[0].blocks[0].append(op)
-        for key in list(module.attributes):
-            del module.attributes[key]
-        for key in backup.attributes:
-            module.attributes[key] = backup.attributes[key]
+        _take_contents(module, backup)
         raise
     finally:
         backup.erase()
+
+
+def verified(module: ir.Module) -> ir.Operation:
+    """The operation of a module that a caller hands us to rewrite in place."""
+    if not isinstance(module, ir.Module):
+        raise ShardfoldError(f"expected a jaxlib ir.Module, not a {type(module).__name__}; shardfold.load makes one")
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise ShardfoldError.from_mlir(error) from None
+    return module.operation

@@ -1,6 +1,7 @@
 """Parses and verifies a module, whichever format it is in."""
 
 import os
+from pathlib import Path
 
 from shardfold.dialect.bindings import ir, make_context
 from shardfold.dialect.diagnostics import UNNAMED_FILE, Place, ShardfoldError
@@ -49,6 +50,10 @@ def _parse_text(source: Source, context: ir.Context) -> ir.Module:
     except ir.MLIRError as error:
         converted = ShardfoldError.from_mlir(error)
     first = converted.diagnostics[0]
-    if first.place and first.place.line == last_line:
+    if first.place and first.message == "unexpected character":  # which may be invisible
+        line = (text or Path(source.name).read_bytes()).split(b"\n")[first.place.line - 1]
+        character = line[first.place.column - 1 :].decode(errors="replace")[:1]
+        converted.diagnostics[0] = first._replace(message=f"unexpected character {character!r}")
+    elif first.place and first.place.line == last_line:
         converted.diagnostics[0] = first._replace(message=f"{first.message} (brackets stay open: is it truncated?)")
     raise converted

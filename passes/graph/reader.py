@@ -195,9 +195,14 @@ class _Reader:
         if signature.is_landmark:
             block.own_landmarks().append(op)
             if isinstance(op, Call):
-                op.callee = self.functions[signature.get("callee")]
+                op.callee = self.callee_of(op)
             if self.outline.region_count:
                 self.read_regions(op, [] if self.outline.is_isolated else scope.values, depth + 1)
+
+    def callee_of(self, call: Op) -> Function:
+        if callee := self.functions.get(call.signature.get("callee")):
+            return callee
+        raise ShardfoldError("the callee is in a module within a function, which is not supported", call.location)
 
     def read_kind(self, handle: Any) -> _Kind:
         name, attributes = handle.name, attributes_of(handle)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from shardfold import ShardfoldError, load
+from shardfold import ShardfoldError, export, load, report
+from shardfold.dialect.bindings import make_context
 from shardfold.dialect.io.writing import FORMATS, to_bytecode, to_portable_artifact, write_module
 
 EXAMPLE = Path(__file__).parents[1] / "Inputs" / "mlp.mlir"
@@ -127,3 +128,20 @@ def test_jax_keeps_its_own_module(jitted):
     before = lowered.as_text()
     del load(lowered).operation.attributes["mhlo.num_partitions"]
     assert lowered.as_text() == before
+
+
+def test_an_invisible_character_is_named():
+    with pytest.raises(ShardfoldError, match=r"2:3: error: unexpected character '\\xa0'"):
+        load("module {\n  \xa0}")
+
+
+def test_a_module_is_copied_with_its_aligned_resources_and_unknown_ops():
+    text = """func.func @main() -> tensor<1xf32> {
+      %0 = stablehlo.constant dense_resource<blob> : tensor<1xf32>
+      %1 = "mine.op"(%0) : (tensor<1xf32>) -> tensor<1xf32>
+      return %1 : tensor<1xf32>
+    }
+    {-# dialect_resources: { builtin: { blob: "0x4000000000000000" } } #-}"""
+    module = load(text, context=make_context(allow_unregistered_dialects=True))
+    assert str(export(module)) == str(module)
+    assert report(module).sent_bytes == 0

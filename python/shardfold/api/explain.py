@@ -4,7 +4,7 @@ import html
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardfold.api.loading import load
+from shardfold.api.loading import copy_of
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.rules.user import UserRules
@@ -63,7 +63,7 @@ def explain(module: ir.Module, value: str, *, rules: UserRules = None, full: boo
     Raises:
         ShardfoldError: No value matches, or the module cannot be propagated.
     """
-    copy = load(module)
+    copy = copy_of(module)
     normalize(copy.operation)
     with reading(copy.operation) as graph:
         open_composites(graph)

@@ -1,8 +1,7 @@
 """`shardfold.export`."""
 
-from shardfold.api.loading import load
-from shardfold.api.propagation import verified
 from shardfold.dialect.bindings import ir
+from shardfold.passes.ir_editing import cloned, verified
 from shardfold.passes.propagate import export_module
 
 
@@ -16,7 +15,6 @@ def export(module: ir.Module, form: str = "xla") -> ir.Module:
     Raises:
         ShardfoldError: The module is invalid, or the form cannot express it.
     """
-    context = verified(module).context
-    copy = load(module, context=context)
+    copy = cloned(verified(module))
     export_module(copy.operation, form)
     return copy

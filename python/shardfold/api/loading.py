@@ -2,13 +2,14 @@
 
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shardfold.dialect.bindings import ir, make_context
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.reading import parse_module, read_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import to_bytecode
+from shardfold.passes.ir_editing import cloned, verified
 
 if TYPE_CHECKING:
     from jax.export import Exported
@@ -35,6 +36,11 @@ def load(
     if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
         return read_module(source, context)
     return parse_module(_source_of(source), context)
+
+
+def copy_of(source: Any) -> ir.Module:
+    """A module to work on, from anything that `load` takes. A module stays in its context, for its dialects."""
+    return cloned(verified(source)) if isinstance(source, ir.Module) else load(source)
 
 
 def _is_path(text: str) -> bool:

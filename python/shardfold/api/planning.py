@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardfold.api.propagation import verified
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import python_warning
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware
+from shardfold.passes.ir_editing import verified
 from shardfold.passes.planning.outcome import Outcome
 from shardfold.passes.planning.rewrites import optimize_module, plan_module
 from shardfold.passes.planning.setting import Setting

@@ -1,8 +1,9 @@
 """`shardfold.propagate`."""
 
 from shardfold.dialect.bindings import ir
-from shardfold.dialect.diagnostics import ShardfoldError, python_warning
+from shardfold.dialect.diagnostics import python_warning
 from shardfold.dialect.rules.user import UserRules
+from shardfold.passes.ir_editing import verified
 from shardfold.passes.propagate import propagate_module, rule_book
 
 
@@ -20,14 +21,3 @@ def propagate(module: ir.Module, rules: UserRules = None) -> None:
         ShardfoldWarning: An op without a rule stops a sharding.
     """
     propagate_module(verified(module), rule_book(rules), python_warning)
-
-
-def verified(module: ir.Module) -> ir.Operation:
-    """The operation of a module that a caller hands us to rewrite in place."""
-    if not isinstance(module, ir.Module):
-        raise ShardfoldError(f"expected a jaxlib ir.Module, not a {type(module).__name__}; shardfold.load makes one")
-    try:
-        module.operation.verify()
-    except ir.MLIRError as error:
-        raise ShardfoldError.from_mlir(error) from None
-    return module.operation

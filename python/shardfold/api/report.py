@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
-from shardfold.api.loading import load
+from shardfold.api.loading import copy_of
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.rules.user import UserRules
@@ -59,7 +59,7 @@ def report(
     assumed = find_hardware(hardware)
 
     def costs_of(source: ir.Module) -> Costs:
-        copy = load(source)
+        copy = copy_of(source)
         return analyze(copy.operation, rule_book(rules), assumed, trips)
 
     return Report(**vars(costs_of(module)), baseline=None if against is None else costs_of(against))
