@@ -1,7 +1,9 @@
 """How messages name a value of the graph, and where in the user's source it comes from."""
 
+import functools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from shardfold.dialect import ops
@@ -9,6 +11,7 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, places_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Op, Value
 
+_INSTALLED = re.compile(r".*[/\\](site|dist)-packages[/\\]")
 _LIBRARY_FILE = re.compile(r"(^|[/\\])((site|dist)-packages|jax[/\\]_src|flax|lib[/\\]python3[.\d]*)[/\\]|^<frozen ")
 
 
@@ -78,9 +81,25 @@ def source_of(subject: Op | Value) -> Place | None:
 def _frames(subject: Op | Value) -> Iterator[Place]:
     """JAX gives the ops of its own helpers, such as `jnp.take`, no frame of the user's. Their calls have one."""
     yield from places_of(subject.location)
+    while call := inlined_call_of(subject):
+        yield from places_of((subject := call).location)
+
+
+def inlined_call_of(subject: Op | Value) -> Op | None:
     op = subject if isinstance(subject, Op) else subject.op
-    while op and (op := op.block.arena.inlined_calls.get(op)):
-        yield from places_of(op.location)
+    calls = (op.block.arena.inlined_calls.get(each) for each in (op, *op.ancestors())) if op else ()
+    return next(filter(None, calls), None)
+
+
+def shortened(place: Place) -> Place:
+    """Relative to the working directory, or to the folder of installed packages."""
+    return place._replace(file=_short_path(place.file, Path.cwd()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _short_path(file: str, working_directory: Path) -> str:
+    file = _INSTALLED.sub("", file)
+    return str(Path(file).relative_to(working_directory)) if working_directory in Path(file).parents else file
 
 
 def _handle_of(value: Value) -> Any:

@@ -29,10 +29,7 @@ class Partitioning(NamedTuple):
 
 
 def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning:
-    held = [
-        Projection(Sharding.of_layout(mesh, layout), mapping, site.rule.factors).axes
-        for layout, mapping in zip(layouts, site.rule.mappings)
-    ]
+    held = _held(site, layouts, mesh)
     operands = range(site.rule.operand_count)
     waypoints: list[list[Assignment]] = [[] for _ in operands]
     if site.signature.name in ops.DOTS or site.signature.name == CONVOLUTION:
@@ -49,6 +46,20 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning
     execution = execute(site, assignment)
     routes = [[*(site.layout(each, slot) for each in waypoints[slot]), execution.layouts[slot]] for slot in operands]
     return Partitioning(execution, routes)
+
+
+def natural_results(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[Layout]:
+    """For each operand, the result's layout if that operand has its way, and the others fill in."""
+    held, operands = _held(site, layouts, mesh), range(site.rule.operand_count)
+    return [site.layout(_follow(site, held, [leader, *operands]), -1) for leader in operands]
+
+
+def _held(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[dict[int, Axes]]:
+    """Each slot's axes, by factor."""
+    return [
+        Projection(Sharding.of_layout(mesh, layout), mapping, site.rule.factors).axes
+        for layout, mapping in zip(layouts, site.rule.mappings)
+    ]
 
 
 def _indexing_slots(site: Site) -> list[int]:

@@ -22,12 +22,6 @@ from shardfold.passes.graph.nodes import (
 )
 
 
-def set_operand(op: Op, index: int, value: Value) -> None:
-    """Takes time in proportion to the old operand's uses; `Edits.rewire` does not."""
-    op.operands[index].uses.remove((op, index))
-    _attach([(op, index)], value)
-
-
 def replace_uses(old: Value, new: Value, where: Callable[[Op], bool] | None = None) -> None:
     """Like MLIR, moves the newest use first, which reverses their order."""
     moved, old.uses = old.uses, []

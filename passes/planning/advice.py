@@ -2,16 +2,19 @@
 
 Our engine predicts what XLA makes of a module. So: add some constraints to the original, predict,
 pin the costly values that depart from the plan, and repeat; then drop what proves needless.
+Before that, try to settle the first conflicts the other way.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.axes import is_prefix
+from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.estimate import Estimate, estimate
-from shardfold.passes.cost.partitioner import GATHER, partition
+from shardfold.passes.cost.partitioner import GATHER, natural_results, partition
 from shardfold.passes.cost.sites import CONTRACTIONS
 from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
 from shardfold.passes.exporting.reshards import layout_of
@@ -24,6 +27,7 @@ from shardfold.passes.planning.pins import Pin, Pins
 from shardfold.passes.planning.planner import Planner, another_graph
 
 _AIM, _ENOUGH = 0.97, 0.945  # shares of the saving: to be reached by adding, and kept while dropping
+_ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL, _MOST_REVERSALS = 0.92, 0.1, 3
 _WORK = 400_000  # ops to be propagated in all; each prediction takes the whole program
 _WILFUL = CONTRACTIONS | {GATHER, ops.SCATTER}  # ops that XLA partitions by heuristics of its own
 
@@ -36,6 +40,7 @@ class _Prediction(NamedTuple):
     safe_share: float  # were XLA to do badly wherever we are unsure of it
     remedies: list[Pin]  # to add next
     first_departure: list[Pin]
+    reversals: list[Pin]  # each settles an early conflict in favour of the operand that lost it
 
 
 class Adviser:
@@ -43,6 +48,7 @@ class Adviser:
         """To be made while the planner's graph holds the plan."""
         self.planner, self.plan = planner, plan
         self.pins = Pins(planner.variables.choices, planner.inlined_ops)
+        self.results = [pin for pin in self.pins.spots if pin.operand is None and not pin.block.is_one_layout]
         self.planned_costs = _costs_by_operand(plan, planner.inlined_ops)
         self.predictions_left = max(10, min(150, _WORK // len(planner.inlined_ops)))
         self._is_plain: dict[object, bool] = {}
@@ -50,6 +56,10 @@ class Adviser:
     def choose(self) -> tuple[list[Pin], float]:
         chosen: list[Pin] = []
         now = self._predict(chosen)
+        budget = self.predictions_left
+        if shortcut := self._shortcut(now):
+            return shortcut
+        self.predictions_left = budget
         # Where a large tensor first departs is often the cause of all that follows.
         if (first := self._predict(now.first_departure)).safe_share > now.safe_share:
             chosen, now = now.first_departure, first
@@ -65,6 +75,17 @@ class Adviser:
                     chosen, now = fewer, trial
             stride //= 2
         return [pin for pin in self.pins.spots if pin in chosen], now.share
+
+    def _shortcut(self, now: _Prediction) -> tuple[list[Pin], float] | None:
+        """Reversing a conflict or two is far simpler than following the plan, and often nearly as good."""
+        chosen: list[Pin] = []
+        while now.safe_share < _ENOUGH_IF_SIMPLE:
+            trials = [(self._predict([*chosen, pin]), pin) for pin in now.reversals]
+            best, pin = max(trials, key=lambda trial: trial[0].safe_share, default=(now, None))
+            if pin is None or best.safe_share < now.safe_share + _WORTH_A_REVERSAL:
+                return None
+            now, chosen = best, [*chosen, pin]
+        return chosen, now.share
 
     def apply(self, graph: Graph, chosen: list[Pin]) -> list[Op]:
         """Adds the constraints to a graph as read. Returns the ops that positions refer to."""
@@ -92,8 +113,9 @@ class Adviser:
                     doubt += risk
             saving, planned_saving = before - total.step_seconds, before - self.plan.step_seconds
             remedies = dict.fromkeys(self._remedies(program, excess, set(chosen)))
-            first = self._first_departure(program)
-            return _Prediction(saving / planned_saving, (saving - doubt) / planned_saving, list(remedies), first)
+            first, reversals = self._first_departure(program), islice(self._reversals(program), _MOST_REVERSALS)
+            shares = saving / planned_saving, (saving - doubt) / planned_saving
+            return _Prediction(*shares, list(remedies), first, list(reversals))
 
     def _risk(self, block: Choice, op: Op) -> float:
         """XLA is sure to do as we predict only where it has but to slice or gather. Elsewhere it may gather all."""
@@ -129,18 +151,23 @@ class Adviser:
                 left -= cost
 
     def _first_departure(self, program: list[Op]) -> list[Pin]:
-        sizes = {
-            pin: pin.block.site.tensors[-1].local_bytes(pin.block.site.tensors[-1].replicated)
-            for pin in self.pins.spots
-            if pin.operand is None and not pin.block.is_one_layout and self.pins.departs(program, pin)
-        }
-        largest = max(sizes.values(), default=0)
-        return [pin for pin, size in sizes.items() if size * 50 >= largest][:1]
+        return _large([pin for pin in self.results if self.pins.departs(program, pin)])[:1]
+
+    def _reversals(self, program: list[Op]) -> Iterator[Pin]:
+        mesh = self.plan.mesh
+        for pin in _large(self.results):
+            op = program[self.pins.spots[pin][0].position]
+            if op.state != ERASED and len(op.results) == 1 and len(op.operands) > 1:
+                layouts = [layout_of(value) for value in (*op.operands, *op.results)]
+                for layout in dict.fromkeys(natural_results(pin.block.site, layouts, mesh)):
+                    if not all(map(is_prefix, layout, layouts[-1])):
+                        yield pin._replace(override=Sharding.of_layout(mesh, layout))
 
     def describe(self, chosen: list[Pin], share: float) -> Advice:
         names, constraints = ValueNames(self.planner.graph), []
         for pin in chosen:
-            spot = self.pins.spots[pin][0]
+            spots = self.pins.spots_of(pin)
+            spot = spots[0]
             op = self.planner.inlined_ops[spot.position]
             value = (op.results if pin.operand is None else op.operands)[spot.number]
             constraints.append(
@@ -152,11 +179,18 @@ class Adviser:
                     str(value.type),
                     spot.own,
                     spot.route,
-                    len({spot.position for spot in self.pins.spots[pin]}),
+                    len({spot.position for spot in spots}),
                     "transpose(" in getattr(op.location, "name_str", ""),
                 )
             )
         return Advice(tuple(constraints), share)
+
+
+def _large(pins: list[Pin]) -> list[Pin]:
+    results = {pin: pin.block.site.tensors[-1] for pin in pins}
+    sizes = {pin: tensor.local_bytes(tensor.replicated) for pin, tensor in results.items()}
+    largest = max(sizes.values(), default=0)
+    return [pin for pin, size in sizes.items() if size * 50 >= largest]
 
 
 def _costs_by_operand(total: Estimate, program: list[Op]) -> _Costs:

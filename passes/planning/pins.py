@@ -14,6 +14,7 @@ from shardfold.passes.planning.choices import Choice, Choices
 class Pin(NamedTuple):
     block: Choice  # stands for its repeats
     operand: int | None  # None for the results
+    override: Sharding | None = None  # for the result, in place of the plan's
 
 
 class Spot(NamedTuple):
@@ -54,18 +55,22 @@ class Pins:
                 self.operands.setdefault(pin.block, {})[pin] = None
         self.spots = dict(sorted(spots.items(), key=lambda item: (item[1][0].position, item[0].operand is None)))
 
+    def spots_of(self, pin: Pin) -> list[Spot]:
+        spots = self.spots[pin._replace(override=None)]
+        return [spot._replace(own=pin.override) for spot in spots] if pin.override else spots
+
     def apply(self, program: list[Op], chosen: Iterable[Pin]) -> None:
         """Adds the constraints to another graph of the module."""
         own: dict[Value, Sharding | None] = {}
         for pin in (chosen := list(chosen)):
-            for spot in self.spots[pin]:
+            for spot in self.spots_of(pin):
                 op = program[spot.position]
                 own[(op.results if pin.operand is None else op.operands)[spot.number]] = spot.own
         with Edits() as edits:
             for value, sharding in own.items():
                 if sharding:
                     edits.interpose(ops.CONSTRAINT, value, sharding)
-            for spot in (spot for pin in chosen for spot in self.spots[pin]):
+            for spot in (spot for pin in chosen for spot in self.spots_of(pin)):
                 for sharding in spot.route:
                     edits.reshard_operand(program[spot.position], spot.number, sharding, ops.CONSTRAINT)
 

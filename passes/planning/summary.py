@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from shardfold.dialect.axes import Axis
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
+from shardfold.passes.naming import shortened
 from shardfold.passes.planning.outcome import Advice, Outcome
 from shardfold.passes.units import format_bytes, format_flops, format_seconds
 
@@ -40,7 +41,7 @@ def _figures(outcome: Outcome) -> Iterator[str]:
 
 def _search(outcome: Outcome) -> Iterator[str]:
     for number, block in enumerate(outcome.folded, 1):
-        place = f", from {block.place}" if block.place else ""
+        place = f", from {shortened(block.place)}" if block.place else ""
         yield f"Block {number}: {block.repeats} repeats of {block.op_count} ops ({block.product_count} products){place}"
     if outcome.is_planned:
         yield (
@@ -77,7 +78,7 @@ def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
         what = "the result" if each.operand is None else f"operand {each.operand}"
         details = [each.value, each.type]
         details += ["in the backward pass"] * each.is_gradient + [f"{each.repeats} repeats"] * (each.repeats > 1)
-        yield f"  {f'{each.place}: ' if each.place else ''}on {what} of {each.op} ({', '.join(details)})"
+        yield f"  {f'{shortened(each.place)}: ' if each.place else ''}on {what} of {each.op} ({', '.join(details)})"
         if each.sharding:
             yield f"      x = jax.lax.with_sharding_constraint(x, {partition_spec(each.sharding, pieces)})"
         for source, sharding in zip(("x", *["operand"] * len(each.route)), each.route):

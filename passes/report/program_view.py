@@ -3,9 +3,7 @@
 import functools
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from pathlib import Path
 from typing import TypeVar
 
 from shardfold.dialect import ops
@@ -20,13 +18,12 @@ from shardfold.passes.cost.trips import trip_count
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
-from shardfold.passes.naming import ValueNames, original_of, source_of
+from shardfold.passes.naming import ValueNames, inlined_call_of, original_of, shortened, source_of
 from shardfold.passes.propagation.projection import Projection
 from shardfold.passes.report.records import Origin, Placement
 
 _Item = TypeVar("_Item")
 _MODULE_FILE = re.compile(r"\.mlir\b|^-$")
-_INSTALLED = re.compile(r".*[/\\](site|dist)-packages[/\\]")
 MOVES = frozenset({ops.RESHARD, ops.CONSTRAINT})
 
 
@@ -43,51 +40,28 @@ class ProgramView:
         self.graph, self.rules, self.total = graph, rules, total
         self._assumed_trips, self._file_name = trips, file_name
         self._names = ValueNames(graph)
-        self._places: dict[int, Place | None] = {}
-        self._call_places: dict[Function, Place | None] = {}
+        self._places: dict[tuple[int, Op | None], Place | None] = {}
         self._times: dict[Block, int] = {}
         self._callers = {op.callee: op for op in graph.landmarks(ops.CALL) if isinstance(op, Call)}
         # An inlined op keeps its handle, but is named as in the function that it came from.
         self._as_read = {id(op.handle): op for function in graph.source_functions for op in function.source_ops}
-        self._calls_as_read: dict[Function, list[Call]] = defaultdict(list)
-        for op in self._as_read.values():
-            if isinstance(op, Call):
-                self._calls_as_read[op.callee].append(op)
 
     def origin(self, subject: Op | Value) -> Origin:
         if isinstance(subject, Value):
             subject = original_of(subject)
             subject = subject.op or subject
-        if isinstance(subject, Value):
-            return Origin("argument", self._place(subject))
-        place = self._place(subject)
-        if place is None and (as_read := self._as_read.get(id(subject.handle))):
-            place = self._place_of_calls(as_read.block.function)
-        return Origin(_label(subject), place)
+        return Origin("argument" if isinstance(subject, Value) else _label(subject), self._place(subject))
 
     def _place(self, subject: Op | Value) -> Place | None:
         """Spelled the same on every machine, so that reports can be compared."""
-        key = hash(subject.location.attr)
+        key = (hash(subject.location.attr), inlined_call_of(subject))
         if key not in self._places:
-            if place := source_of(subject):
-                file = self._file_name if place.file in (UNNAMED_FILE, self._file_name) else None
-                place = place._replace(file=file or _short_path(place.file, Path.cwd()))
+            if (place := source_of(subject)) and place.file in (UNNAMED_FILE, self._file_name):
+                place = place._replace(file=self._file_name or place.file)
+            elif place:
+                place = shortened(place)
             self._places[key] = place
         return self._places[key]
-
-    def _place_of_calls(self, callee: Function) -> Place | None:
-        """JAX gives no lines to the ops inside its own functions. Their calls have one, which serves if they agree."""
-        if callee not in self._call_places:
-            places: set[Place] = set()
-            functions = [callee]
-            for function in functions:
-                for call in self._calls_as_read[function]:
-                    if place := self._place(call):
-                        places.add(place)
-                    elif call.block.function not in functions:
-                        functions.append(call.block.function)
-            self._call_places[callee] = places.pop() if len(places) == 1 else None
-        return self._call_places[callee]
 
     def likeness(self, subject: Op | Value) -> Hashable:
         """Equal for the same op in each layer. Layers share source lines, but not lines of the module's text."""
@@ -157,12 +131,6 @@ class ProgramView:
 def _label(op: Op) -> str:
     """What the user wrote: a constraint stays one, although the graph has made it a reshard."""
     return op.handle.name if op.name in MOVES else op.signature.label
-
-
-@functools.lru_cache(maxsize=1024)
-def _short_path(file: str, working_directory: Path) -> str:
-    file = _INSTALLED.sub("", file)
-    return str(Path(file).relative_to(working_directory)) if working_directory in Path(file).parents else file
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -12,6 +12,7 @@ from jax.sharding import AbstractMesh, AxisType
 import shardfold
 from benchmarks.harness import CORPUS
 from benchmarks.xla_judge import measure
+from examples import language_model
 from support.engines import needs_reference
 from support.jax_programs import array, constrain, lower
 from support.random_programs import random_program
@@ -59,7 +60,7 @@ def test_advice_names_the_source_line():
     result = optimized(lower(lookup, array((4096, 256), "y,x"), array((64, 128), "x", jnp.int32)))
     lines = {constraint.place.line - lookup.__code__.co_firstlineno for constraint in result.advice.constraints}
     assert lines and lines <= {1, 2}
-    assert f"{__file__}:" in str(result)
+    assert "test_optimize.py:" in str(result)
     assert "jax.lax.with_sharding_constraint(" in str(result)
 
 
@@ -80,6 +81,11 @@ def test_neither_rewrite_spoils_what_xla_does_well(function):
     before = measure(shardfold.load(lowered)).step_seconds
     assert measure(shardfold.export(propagated)).step_seconds <= before
     assert verdict_on(optimized(lowered)).step_seconds <= before
+
+
+def test_one_constraint_is_advised_where_one_will_do():
+    (constraint,) = optimized(language_model.lower(), "tpu-v5p").advice.constraints
+    assert (constraint.op, str(constraint.sharding)) == ("stablehlo.gather", '[{"data"}, {}, {}]')
 
 
 def test_results_do_not_change():
