@@ -1,4 +1,4 @@
-"""The entry point of `shardfold-opt`. Build systems run it once per file, so it starts and ends quickly."""
+"""The entry points of both commands. Build systems run them once per file, so they start and end quickly."""
 
 import gc
 import os
@@ -16,13 +16,21 @@ def _import_bindings_without_numpy() -> None:
         del sys.modules["numpy"]
 
 
-def main() -> NoReturn:
+def _launch(module: str) -> NoReturn:
     # What a run builds lives to its end, so collecting garbage and tearing down would only take time.
     gc.disable()
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback from among the imports
     _import_bindings_without_numpy()
     from shardfold.tools.exit_status import exit_status_of
-    from shardfold.tools.opt.run import run
 
+    run = import_module(module).run
     signal.signal(signal.SIGINT, on_interrupt)
     os._exit(exit_status_of(lambda: run(sys.argv[1:])))
+
+
+def shardfold() -> NoReturn:
+    _launch("shardfold.tools.cli.run")
+
+
+def shardfold_opt() -> NoReturn:
+    _launch("shardfold.tools.opt.run")

@@ -1,14 +1,12 @@
-"""The entry point of `shardfold`."""
+"""`shardfold` and its verbs."""
 
 import sys
 import warnings
 from importlib import import_module
-from typing import NoReturn
 
 import click
 
 from shardfold.dialect.diagnostics import ShardfoldWarning
-from shardfold.tools.exit_status import exit_status_of
 
 # Each is the click command of that name in the module of that name, imported only when it is asked for.
 _COMMANDS = [
@@ -38,18 +36,14 @@ def shardfold() -> None:
     """Propagates, explains, optimizes and plans tensor shardings in StableHLO."""
 
 
-def _run() -> int | None:
+def run(arguments: list[str]) -> int | None:
+    warnings.simplefilter("always", ShardfoldWarning)
+    warnings.showwarning = lambda message, *details, **named: print(f"warning: {message}", file=sys.stderr)
     try:
-        status: int | None = shardfold.main(prog_name="shardfold", standalone_mode=False)
+        status: int | None = shardfold.main(arguments, prog_name="shardfold", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         return error.exit_code
     except click.Abort:
         raise KeyboardInterrupt from None
     return status
-
-
-def main() -> NoReturn:
-    warnings.simplefilter("always", ShardfoldWarning)
-    warnings.showwarning = lambda message, *details, **named: print(f"warning: {message}", file=sys.stderr)
-    sys.exit(exit_status_of(_run))
