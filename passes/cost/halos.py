@@ -1,8 +1,8 @@
 """How many rows neighbours exchange where a split dimension is shifted, resized or seen through a window."""
 
 import functools
-import itertools
-from collections import defaultdict
+from collections import defaultdict, deque
+from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import stablehlo
@@ -10,6 +10,12 @@ from shardfold.dialect.factors import Kind
 from shardfold.passes.cost.sites import CONVOLUTION, Site
 
 _MOST_SHARDS = 1024  # past this, a few devices stand for all
+
+
+class _Piece(NamedTuple):
+    device: int  # that needs it
+    start: int  # within the shard that holds it
+    stop: int
 
 
 def halo_rows(site: Site, dim: int, shards: int) -> int:
@@ -72,14 +78,25 @@ def _exchanged_rows(size: int, result_size: int, shards: int, start: int, stride
     )
     if left + right <= 2 * needed:
         return min(left + right, (shards - 1) * shard)
-    # XLA then sends just the pieces that are needed, in rounds in which a device sends one and receives one.
-    pieces: dict[tuple[str, int], list[int]] = defaultdict(list)
+    return _rows_in_pieces(firsts, needed, size, shard)
+
+
+def _rows_in_pieces(firsts: dict[int, int], needed: int, size: int, shard: int) -> int:
+    """In place of a long halo XLA sends pieces, in rounds in which a device sends one and receives one."""
+    queues: dict[int, list[_Piece]] = defaultdict(list)
     for device, first in firsts.items():
         low, high = max(first, 0), min(first + needed, size)
         for holder in range(low // shard, -(-high // shard)) if low < high else ():
             if holder != device:
-                rows = min(high, (holder + 1) * shard) - max(low, holder * shard)
-                pieces["from", holder].append(rows)
-                pieces["to", device].append(rows)
-    rounds = itertools.zip_longest(*(sorted(rows, reverse=True) for rows in pieces.values()), fillvalue=0)
-    return sum(max(rows) for rows in rounds)
+                queues[holder].append(_Piece(device, max(low - holder * shard, 0), min(high - holder * shard, shard)))
+    waiting = [deque(sorted(queues[holder], key=lambda piece: piece.start - piece.stop)) for holder in sorted(queues)]
+    rows = 0
+    while waiting := [queue for queue in waiting if queue]:
+        sent: dict[int, _Piece] = {}
+        for queue in waiting:
+            if queue[0].device not in sent:
+                piece = queue.popleft()
+                sent[piece.device] = piece
+        # All devices cut the same rows out of their shards.
+        rows += max(piece.stop for piece in sent.values()) - min(piece.start for piece in sent.values())
+    return rows

@@ -116,6 +116,7 @@ def convolve(image, kernel):
         pytest.param(lambda a: jnp.pad(a, ((0, 0), (4, 0), (0, 0), (0, 0))), id="pad"),
         pytest.param(lambda a: a[:, ::-1], id="reverse"),
         pytest.param(lambda a: a[:, 32:], id="far slice"),
+        pytest.param(lambda a: a[:, :20], id="a third"),
         pytest.param(lambda a: jnp.roll(a, -2, 1), id="roll"),
         pytest.param(lambda a: jnp.pad(a, ((0, 0), (1, 1), (0, 0), (0, 0)))[:, 2:], id="pad and slice"),
         pytest.param(

@@ -31,11 +31,11 @@ def run(command, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if any(block[0] in ("sh", "python") for block in blocks_of(page))],
-    ids=lambda page: page.name,
-)
+def has_examples(page):
+    return any(language in ("sh", "python") for language, _, _ in blocks_of(page))
+
+
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     blocks, printed = blocks_of(page), ""
