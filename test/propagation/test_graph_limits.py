@@ -1,6 +1,5 @@
 """Programs that are short to write and vast to expand are refused before they fill the memory."""
 
-import resource
 import subprocess
 
 import pytest
@@ -64,12 +63,12 @@ CASES = {
 def test_refusal(name):
     text, flag, message = CASES[name]
     run = subprocess.run(
-        ["shardfold-opt", flag],
+        # `preexec_fn` could deadlock once jax has started its threads.
+        ["sh", "-c", 'ulimit -v 4194304 && exec "$@"', "sh", "shardfold-opt", flag],
         input=text,
         text=True,
         capture_output=True,
         timeout=120,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30)),
     )
     assert (run.returncode, run.stdout) == (1, "")
     assert message in run.stderr
