@@ -14,7 +14,7 @@ from shardfold.passes.cost.partitioner import UPDATE_SLICE
 from shardfold.passes.cost.pricing import VIEWS, Cause, OpCost, price
 from shardfold.passes.cost.program import donated_results, main_function, main_mesh
 from shardfold.passes.cost.reshard import reshard
-from shardfold.passes.cost.shifts import SHIFTING, shift_of
+from shardfold.passes.cost.shifts import shift_of
 from shardfold.passes.cost.sites import tensor_of
 from shardfold.passes.cost.trips import trip_count
 from shardfold.passes.exporting.reshards import layout_of
@@ -174,10 +174,8 @@ class _Walker:
 
     def run(self, op: Op, times: int) -> None:
         operands, results, signature = op.operands, op.results, op.signature
-        key: tuple[object, ...]
-        key = (signature, *[v.sharding for v in results], *[v.sharding for v in operands], *[v.type for v in operands])
-        if signature.name in SHIFTING:
-            key += (shift_of(op),)
+        shardings = [value.sharding for value in (*results, *operands)]
+        key = (signature, shift_of(op), *shardings, *[value.type for value in operands])
         cost = self.costs.get(key) or self.costs.setdefault(
             key, price(op, self.rules, self.total.mesh, self.total.hardware)
         )

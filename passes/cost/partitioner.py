@@ -81,8 +81,10 @@ def _sent_bytes(site: Site, execution: Execution, layouts: Sequence[Layout], mes
 def must_be_whole(site: Site, factor: int) -> bool:
     """Whether XLA gathers the factor, or moves its axes elsewhere, before it runs the op."""
     kind = site.rule.factors[factor].kind
-    if site.signature.label in TOP_K or site.shift:
-        return not site.shift
+    if site.shift:
+        return False
+    if site.signature.label in TOP_K:
+        return True
     if kind == Kind.REDUCTION and site.signature.name == CONVOLUTION:
         return _is_on_dilated_input(site, factor)
     if kind == Kind.PERMUTATION and site.signature.name == UPDATE_SLICE:

@@ -6,7 +6,7 @@ from shardfold.dialect import ops
 from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Op, Value
 
-SHIFTING = frozenset({ops.SLICE, ops.PAD, ops.CONCATENATE})
+_SHIFTING = frozenset({ops.SLICE, ops.PAD, ops.CONCATENATE})
 
 
 class Shift(NamedTuple):
@@ -19,6 +19,8 @@ class Shift(NamedTuple):
 
 
 def shift_of(op: Op) -> Shift | None:
+    if op.signature.name not in _SHIFTING:
+        return None
     if shift := _ending_at(op):
         return shift
     user = _only_user(op.results[0])

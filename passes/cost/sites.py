@@ -11,7 +11,7 @@ from shardfold.dialect.sharding import Layout
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
 from shardfold.passes.cost.collectives import Tensor
-from shardfold.passes.cost.shifts import SHIFTING, Shift, shift_of
+from shardfold.passes.cost.shifts import Shift, shift_of
 from shardfold.passes.graph.nodes import Op
 from shardfold.passes.graph.op_rules import RuleBook
 
@@ -70,7 +70,7 @@ def site_of(op: Op, rules: RuleBook) -> Site:
     """An op without a rule gets one that shares nothing, and so runs unsplit."""
     values = (*op.operands, *op.results)
     tensors = tuple([tensor_of(value.type) for value in values])
-    if op.name in SHIFTING and (shift := shift_of(op)):
+    if shift := shift_of(op):
         return _merged_site(op, shift, tensors)
     return Site(op.signature, rules.rule_of(op) or _unsplittable(op, tensors), tensors)
 

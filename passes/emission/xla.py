@@ -64,8 +64,10 @@ def _free_no_ops(graph: Graph) -> None:
     for op in graph.walk():
         if (source := unchanged_source(op)) and source.sharding is op.results[0].sharding:
             for value in (*op.operands, *op.results):
-                if value.op and value is not source and (value.op is op or len(value.uses) == 1):
-                    value.sharding = value.sharding if value.op.name in ops.OWN_SHARDING_ATTRIBUTE else None
+                if value is source or not value.op or value.op.name in ops.OWN_SHARDING_ATTRIBUTE:
+                    continue
+                if value.op is op or len(value.uses) == 1:
+                    value.sharding = None
 
 
 def _free_arguments_that_arrive_pinned(functions: list[Function], entries: set[Function]) -> None:

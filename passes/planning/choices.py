@@ -9,7 +9,7 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
 from shardfold.passes.cost.program import donated_results
-from shardfold.passes.cost.shifts import SHIFTING, shift_of
+from shardfold.passes.cost.shifts import shift_of
 from shardfold.passes.cost.sites import Site, site_of, tensor_of
 from shardfold.passes.cost.trips import trip_count
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
@@ -85,9 +85,7 @@ class Choices:
         return Choice(self._sites.setdefault(type, site), None, times, demand)
 
     def site(self, op: Op) -> Site:
-        name = op.signature.name
-        shift = shift_of(op) if name in SHIFTING else None
-        key = op if name in CONTEXTUAL else (op.signature, shift, *[value.type for value in op.operands])
+        key = op if op.name in CONTEXTUAL else (op.signature, shift_of(op), *[value.type for value in op.operands])
         return self._sites.get(key) or self._sites.setdefault(key, site_of(op, self.rules))
 
     def _hold(self, values: Sequence[Value], times: int) -> list[Choice | None]:
