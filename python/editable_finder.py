@@ -9,7 +9,11 @@ import zlib
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
 
 # The compiled modules, and those whose types and constants they rely on.
-_FOLDERS = ("dialect", "passes", "passes/exporting", "passes/graph", "passes/importing", "passes/propagation")
+_FOLDERS = (
+    "dialect",
+    "passes/graph",
+    *(f"passes/shardy/{part}" for part in ("", "exporting", "importing", "propagation")),
+)
 
 
 def checksum(checkout: str) -> int:

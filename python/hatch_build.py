@@ -19,11 +19,11 @@ _LAYERS = ("dialect", "passes", "tools")
 # Those that do something for every op. Their classes cannot be subclassed or copied by interpreted code.
 _HOT_MODULES = {
     "dialect": "signature value_type",
-    "passes": "inlined_order",
-    "passes/exporting": "boundaries calls cleanup reshards",
     "passes/graph": "edges editing functions nodes outline reader writer",
-    "passes/importing": "calls constants constraints",
-    "passes/propagation": "driver network projection stepper strategies",
+    "passes/shardy": "inlined_order",
+    "passes/shardy/exporting": "boundaries calls cleanup reshards",
+    "passes/shardy/importing": "calls constants constraints",
+    "passes/shardy/propagation": "driver network projection stepper strategies",
 }
 _SETUP = """
 import sys, mypyc.build, setuptools

@@ -23,6 +23,8 @@ lit.scratch_directory = scratch
 config.test_exec_root = scratch.name
 
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), config.environment["PATH"]])
+if "PYTHONPATH" in os.environ:
+    config.environment["PYTHONPATH"] = os.environ["PYTHONPATH"]
 config.substitutions.append(("%python", sys.executable))
 config.substitutions.append(("%examples", str(Path(__file__).parent.parent / "examples")))
 # For tests that depend on what jaxlib's own passes do: `REQUIRES: jaxlib-0.12.2`.

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 from shardfold.dialect import ops
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.collectives import Collective, CollectiveKind
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.memory import Buffer, MemoryProfile, Storage, keep_until
-from shardfold.passes.cost.partitioner import UPDATE_SLICE
 from shardfold.passes.cost.pricing import VIEWS, Cause, OpCost, price
-from shardfold.passes.cost.program import donated_results, main_function, main_mesh
-from shardfold.passes.cost.reshard import reshard
-from shardfold.passes.cost.shifts import shift_of
-from shardfold.passes.cost.sites import tensor_of
-from shardfold.passes.cost.trips import trip_count
-from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.graph.program import donated_results, main_function, main_mesh
+from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
+from shardfold.passes.partitioning.sites import tensor_of
+from shardfold.passes.partitioning.xla.partitioner import UPDATE_SLICE
+from shardfold.passes.partitioning.xla.reshard import reshard
+from shardfold.passes.partitioning.xla.shifts import shift_of
+from shardfold.passes.shardy.exporting.reshards import layout_of
 
 
 class Transfer(NamedTuple):

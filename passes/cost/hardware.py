@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from shardfold.dialect.axes import Axes, total_size
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
-from shardfold.passes.cost.collectives import Collective, CollectiveKind
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
 
 DEFAULT_HARDWARE = "tpu-v5p"
 

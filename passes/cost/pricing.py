@@ -7,16 +7,16 @@ from typing import NamedTuple
 from shardfold.dialect import ops
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.collectives import Collective, CollectiveKind
-from shardfold.passes.cost.execution import Execution
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.manual import WRITTEN_COLLECTIVES, group_axes
-from shardfold.passes.cost.partitioner import finish, partition
-from shardfold.passes.cost.reshard import without_axes
-from shardfold.passes.cost.sites import Site, site_of
-from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Op
 from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
+from shardfold.passes.partitioning.execution import Execution
+from shardfold.passes.partitioning.manual import WRITTEN_COLLECTIVES, group_axes
+from shardfold.passes.partitioning.sites import Site, site_of
+from shardfold.passes.partitioning.xla.partitioner import finish, partition
+from shardfold.passes.partitioning.xla.reshard import without_axes
+from shardfold.passes.shardy.exporting.reshards import layout_of
 
 VIEWS = frozenset({ops.BROADCAST, ops.RESHAPE, ops.IOTA})
 """Ops that XLA fuses into their users, so that they take neither time nor memory."""

@@ -9,8 +9,8 @@ from shardfold.passes.explain.findings import Account, Chain, Conflict, Hop, Par
 from shardfold.passes.explain.history import Arrival, History, Trail, dim_holding
 from shardfold.passes.explain.refusals import Obstacle, Refusal, RefusalFinder
 from shardfold.passes.explain.verdicts import label_of, verdict_on
+from shardfold.passes.graph.naming import ValueNames, original_of, source_of
 from shardfold.passes.graph.nodes import Argument, ManualComputation, Op, Value
-from shardfold.passes.naming import ValueNames, original_of, source_of
 
 
 def sharding_text(sharding: Sharding | None) -> str:

@@ -8,11 +8,11 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.explain.accounts import Accountant, definition_of, sharding_text
 from shardfold.passes.explain.findings import Account
 from shardfold.passes.explain.history import History
+from shardfold.passes.graph.naming import ValueNames, original_of, source_of
 from shardfold.passes.graph.nodes import Argument, Graph, Value
 from shardfold.passes.graph.op_rules import RuleBook
-from shardfold.passes.importing.pipeline import import_graph
-from shardfold.passes.inlined_order import propagate_as_inlined
-from shardfold.passes.naming import ValueNames, original_of, source_of
+from shardfold.passes.shardy.importing.pipeline import import_graph
+from shardfold.passes.shardy.inlined_order import propagate_as_inlined
 
 
 def explain_values(

@@ -8,7 +8,7 @@ from shardfold.dialect.io.reading import parse_module
 from shardfold.dialect.io.sources import Source
 from shardfold.passes.explain.queries import values_on_line
 from shardfold.passes.graph.lifetime import reading
-from shardfold.passes.naming import ValueNames
+from shardfold.passes.graph.naming import ValueNames
 
 _TOKEN = re.compile(
     rb'"(?:[^"\\\n]|\\.)*"|//.*|(?P<start>(?:^#[\w.$-]+\s*=\s*)?(?<![\w.$#%@-])loc\()|[()]', re.MULTILINE

@@ -7,10 +7,10 @@ from shardfold.dialect.axes import Axis
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.edges import edge_of
 from shardfold.passes.graph.nodes import ERASED, Op, Value
-from shardfold.passes.propagation.moves import moves_in
-from shardfold.passes.propagation.network import Network
-from shardfold.passes.propagation.observer import Observer
-from shardfold.passes.propagation.stepper import State, Stepper
+from shardfold.passes.shardy.propagation.moves import moves_in
+from shardfold.passes.shardy.propagation.network import Network
+from shardfold.passes.shardy.propagation.observer import Observer
+from shardfold.passes.shardy.propagation.stepper import State, Stepper
 
 
 class Arrival(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
 from shardfold.dialect.diagnostics import Place, ShardfoldError, places_of
+from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Value
-from shardfold.passes.naming import ValueNames, source_of
 
 _PRINTED_NAME = re.compile(r"(?:@(?P<function>.+):)?(?P<value>%[^#]+|result\d+)(?P<index>#\d+)?")
 FILE_LINE = re.compile(r"(?P<file>.+?):(?P<line>\d+)(:\d+)?")

@@ -10,8 +10,8 @@ from shardfold.dialect.axes import Axes, Axis, is_prefix
 from shardfold.dialect.factors import Rule
 from shardfold.passes.explain.history import Arrival, History, dim_holding
 from shardfold.passes.graph.nodes import Op, Value
-from shardfold.passes.propagation.stepper import State, Stepper, common_mesh
-from shardfold.passes.propagation.strategies import Direction, Step
+from shardfold.passes.shardy.propagation.stepper import State, Stepper, common_mesh
+from shardfold.passes.shardy.propagation.strategies import Direction, Step
 
 # The last sweep of a round restricts no op, so what it leaves undone is refused for good.
 _LAST_SWEEP = -1

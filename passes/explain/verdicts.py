@@ -5,11 +5,11 @@ from typing import NamedTuple
 from shardfold.dialect import ops
 from shardfold.passes.explain.history import Arrival, History
 from shardfold.passes.explain.refusals import Obstacle, Refusal, may_leave
+from shardfold.passes.graph.naming import original_of
 from shardfold.passes.graph.nodes import Op
-from shardfold.passes.naming import original_of
-from shardfold.passes.propagation.network import FUNCTION_RESULT
-from shardfold.passes.propagation.schedule import SINGLE_USE_STAGE, STAGE_COUNT
-from shardfold.passes.propagation.strategies import Step, ranked_claims
+from shardfold.passes.shardy.propagation.network import FUNCTION_RESULT
+from shardfold.passes.shardy.propagation.schedule import SINGLE_USE_STAGE, STAGE_COUNT
+from shardfold.passes.shardy.propagation.strategies import Step, ranked_claims
 
 
 class Verdict(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 from shardfold.dialect.bindings import ir, passmanager
 from shardfold.dialect.diagnostics import ShardfoldError, emit_warning
 from shardfold.dialect.ops import MODULE
-from shardfold.passes.declaration import Pass
+from shardfold.passes.pipeline.declaration import Pass
 from shardfold.passes.pipeline.steps import Step
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from shardfold.dialect.bindings import ir, passmanager, register_stablehlo_passes
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.ops import MODULE
-from shardfold.passes.declaration import Pass
+from shardfold.passes.pipeline.declaration import Pass
 from shardfold.passes.pipeline.options import configure, suggestion
+from shardfold.passes.pipeline.registry import PASSES
 from shardfold.passes.pipeline.syntax import Element, parse_options, parse_pipeline
-from shardfold.passes.registry import PASSES
 
 # One of our passes, or one of jaxlib's, nested so that it can be added to a pass manager on a module.
 Step = Pass | Element

@@ -14,17 +14,17 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import is_prefix
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.estimate import Estimate, estimate
-from shardfold.passes.cost.partitioner import GATHER, natural_results, partition
-from shardfold.passes.cost.sites import CONTRACTIONS
-from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
-from shardfold.passes.exporting.reshards import layout_of
+from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import ERASED, Graph, Op
-from shardfold.passes.importing.pipeline import import_graph
-from shardfold.passes.naming import ValueNames, source_of
+from shardfold.passes.partitioning.sites import CONTRACTIONS
+from shardfold.passes.partitioning.xla.partitioner import GATHER, natural_results, partition
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.outcome import Advice, Constraint
 from shardfold.passes.planning.pins import Pin, Pins
 from shardfold.passes.planning.planner import Planner, another_graph
+from shardfold.passes.shardy.exporting.reshards import layout_of
+from shardfold.passes.shardy.importing.pipeline import import_graph
+from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
 _AIM, _ENOUGH = 0.97, 0.945  # shares of the saving: to be reached by adding, and kept while dropping
 _ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL, _MOST_REVERSALS = 0.92, 0.1, 3

@@ -4,13 +4,13 @@ import functools
 
 from shardfold.dialect import ops
 from shardfold.dialect.sharding import Layout, Sharding
-from shardfold.passes.cost.partitioner import partition
-from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.nodes import Block, Op, Value
+from shardfold.passes.partitioning.xla.partitioner import partition
 from shardfold.passes.planning.choices import Flow, Link
 from shardfold.passes.planning.model import Model
 from shardfold.passes.planning.variables import Port, is_tied
+from shardfold.passes.shardy.exporting.reshards import layout_of
 
 
 def assign(model: Model, labels: list[int]) -> dict[Value, Port]:

@@ -8,12 +8,12 @@ from shardfold.dialect.factors import Rule, identity_rule
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
-from shardfold.passes.cost.program import donated_results
-from shardfold.passes.cost.shifts import shift_of
-from shardfold.passes.cost.sites import Site, site_of, tensor_of
-from shardfold.passes.cost.trips import trip_count
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import CONTEXTUAL, RuleBook
+from shardfold.passes.graph.program import donated_results
+from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.partitioning.sites import Site, site_of, tensor_of
+from shardfold.passes.partitioning.xla.shifts import shift_of
 from shardfold.passes.planning.demands import Demands
 
 _HOLDER = Signature("holder", ())

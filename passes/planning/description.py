@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import Estimate
-from shardfold.passes.cost.sites import CONTRACTIONS, tensor_of
+from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Value
-from shardfold.passes.naming import ValueNames, source_of
+from shardfold.passes.partitioning.sites import CONTRACTIONS, tensor_of
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.folding import Repetition
 from shardfold.passes.planning.outcome import Advice, ArgumentGroup, Figures, FoldedBlock, Outcome
 from shardfold.passes.planning.planner import Planner
 from shardfold.passes.planning.search import Trial
 from shardfold.passes.planning.setting import Setting
-from shardfold.passes.units import format_bytes
 
 
 def describe(

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardfold.passes.cost.sites import CONTRACTIONS
+from shardfold.passes.partitioning.sites import CONTRACTIONS
 from shardfold.passes.planning.choices import Choice
 
 _LONGEST_STRIDE = 4  # a layer may hold this many ops like the seed

@@ -11,10 +11,10 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.program import main_mesh
 from shardfold.passes.graph.functions import SymbolNamer
 from shardfold.passes.graph.limits import MAX_DEVICES
 from shardfold.passes.graph.nodes import Graph
+from shardfold.passes.graph.program import main_mesh
 
 _AXIS = re.compile(r"\s*([^\s=,]+)\s*=\s*([0-9]{1,12})\s*")
 

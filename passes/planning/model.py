@@ -10,11 +10,11 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import joined, merged, total_size
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.execution import Assignment, Execution, execute
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.partitioner import finish, must_be_whole
 from shardfold.passes.cost.pricing import VIEWS, compute_seconds
-from shardfold.passes.cost.sites import CONVOLUTION, Site
+from shardfold.passes.partitioning.execution import Assignment, Execution, execute
+from shardfold.passes.partitioning.sites import CONVOLUTION, Site
+from shardfold.passes.partitioning.xla.partitioner import finish, must_be_whole
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.demands import satisfies
 from shardfold.passes.planning.parts import Parts, placements

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding
-from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.planning.choices import Choice, Choices
+from shardfold.passes.shardy.exporting.reshards import layout_of
 
 
 class Pin(NamedTuple):

@@ -8,13 +8,11 @@ from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
-from shardfold.passes.composites import open_composites
 from shardfold.passes.cost.estimate import estimate
-from shardfold.passes.cost.program import main_function, main_mesh
-from shardfold.passes.cost.xla_view import inline_calls, propagate_as_xla
+from shardfold.passes.graph.composites import open_composites
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.nodes import Function, Graph, Value
-from shardfold.passes.importing.pipeline import import_graph
+from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.planning.choices import Choices
 from shardfold.passes.planning.demands import (
     annotated_arguments,
@@ -27,6 +25,8 @@ from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
 from shardfold.passes.planning.search import Search, Trial
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
+from shardfold.passes.shardy.importing.pipeline import import_graph
+from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
 
 class Unplannable(Exception):

@@ -17,9 +17,9 @@ from scipy.sparse.csgraph import dijkstra
 
 from shardfold.dialect.axes import total_size
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.collectives import Collective, CollectiveKind, Tensor
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.reshard import is_single_move
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind, Tensor
+from shardfold.passes.partitioning.xla.reshard import is_single_move
 from shardfold.passes.planning.parts import Parts, Placement, placements
 from shardfold.passes.solver.problem import Costs, Indices
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes
-from shardfold.passes.propagate import rule_book
-from shardfold.passes.rule_coverage import ExtendedRuleBook
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 Progress = Callable[[str], object]
 
@@ -34,4 +33,4 @@ class Setting:
         if not isinstance(trips, int) or not 1 <= trips <= 1 << 40:
             raise ShardfoldError(f"trips is {trips!r}, but must be a positive whole number")
         limit = None if memory is None else parse_bytes(memory)
-        return cls(find_hardware(hardware), limit, trips, rule_book(rules), progress)
+        return cls(find_hardware(hardware), limit, trips, ExtendedRuleBook(rules), progress)

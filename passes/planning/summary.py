@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from shardfold.dialect.axes import Axis
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
-from shardfold.passes.naming import shortened
+from shardfold.dialect.units import format_bytes, format_flops, format_seconds
+from shardfold.passes.graph.naming import shortened
 from shardfold.passes.planning.outcome import Advice, Outcome
-from shardfold.passes.units import format_bytes, format_flops, format_seconds
 
 
 def summarize(outcome: Outcome, *, with_parameters: bool) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from shardfold.passes.cost.sites import Site
+from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.planning.choices import Choice, Choices, Flow, Link
 from shardfold.passes.planning.folding import Repetition, fold
 

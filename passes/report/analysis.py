@@ -6,20 +6,20 @@ from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.composites import open_composites
 from shardfold.passes.cost.estimate import Transfer, estimate
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.memory import Buffer
-from shardfold.passes.cost.trips import is_capped
-from shardfold.passes.cost.xla_view import import_inlined, propagate_as_xla
-from shardfold.passes.exporting.reshards import layout_of
-from shardfold.passes.frontends import normalize
+from shardfold.passes.forms.reading import normalize
+from shardfold.passes.graph.composites import open_composites
 from shardfold.passes.graph.lifetime import modules_in, reading
 from shardfold.passes.graph.nodes import Graph, Value
 from shardfold.passes.graph.op_rules import RuleBook
+from shardfold.passes.graph.trips import is_capped
 from shardfold.passes.report.findings import find_all
 from shardfold.passes.report.program_view import ProgramView, grouped
 from shardfold.passes.report.records import CollectiveGroup, Costs, MemorySample, TensorGroup
+from shardfold.passes.shardy.exporting.reshards import layout_of
+from shardfold.passes.shardy.xla_view import import_inlined, propagate_as_xla
 
 _MOST_MEMORY_SAMPLES = 600
 

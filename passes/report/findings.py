@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from shardfold.dialect import ops
 from shardfold.dialect.axes import Axes, total_size
 from shardfold.dialect.sharding import Layout
+from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import Transfer
-from shardfold.passes.cost.partitioner import TOP_K, must_be_whole, partition
 from shardfold.passes.cost.pricing import Cause, compute_seconds
-from shardfold.passes.cost.reshard import without_axes
-from shardfold.passes.cost.sites import CONTRACTIONS, site_of, tensor_of
-from shardfold.passes.exporting.reshards import layout_of
 from shardfold.passes.graph.nodes import Op, Value
+from shardfold.passes.partitioning.sites import CONTRACTIONS, site_of, tensor_of
+from shardfold.passes.partitioning.xla.partitioner import TOP_K, must_be_whole, partition
+from shardfold.passes.partitioning.xla.reshard import without_axes
 from shardfold.passes.report.conflicts import Conflict, blame_conflicts
 from shardfold.passes.report.program_view import ProgramView, grouped
 from shardfold.passes.report.records import Finding, FindingKind, TensorGroup, axes_text, layout_text
 from shardfold.passes.report.wording import counted
-from shardfold.passes.units import format_bytes
+from shardfold.passes.shardy.exporting.reshards import layout_of
 
 _LEAST_SHARE_OF_STEP = 0.01
 _LEAST_SHARE_OF_PEAK = 0.05

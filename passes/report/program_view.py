@@ -13,14 +13,14 @@ from shardfold.dialect.factors import Rule, identity_rule
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.cost.estimate import Estimate
-from shardfold.passes.cost.sites import tensor_of
-from shardfold.passes.cost.trips import trip_count
-from shardfold.passes.exporting.reshards import layout_of
+from shardfold.passes.graph.naming import ValueNames, inlined_call_of, original_of, shortened, source_of
 from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
-from shardfold.passes.naming import ValueNames, inlined_call_of, original_of, shortened, source_of
-from shardfold.passes.propagation.projection import Projection
+from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.partitioning.sites import tensor_of
 from shardfold.passes.report.records import Origin, Placement
+from shardfold.passes.shardy.exporting.reshards import layout_of
+from shardfold.passes.shardy.propagation.projection import Projection
 
 _Item = TypeVar("_Item")
 _MODULE_FILE = re.compile(r"\.mlir\b|^-$")

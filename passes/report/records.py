@@ -9,9 +9,9 @@ from shardfold.dialect.diagnostics import Place
 from shardfold.dialect.factors import Shape
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.collectives import CollectiveKind
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.pricing import Cause
+from shardfold.passes.partitioning.collectives import CollectiveKind
 
 
 class Origin(NamedTuple):

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from shardfold.dialect.units import format_bytes, format_flops, format_seconds
 from shardfold.passes.report.comparison import changes
 from shardfold.passes.report.records import CollectiveGroup, Costs, Finding, Origin, Placement, axes_text, layout_text
-from shardfold.passes.units import format_bytes, format_flops, format_seconds
 
 
 class Figure(NamedTuple):

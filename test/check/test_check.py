@@ -13,7 +13,7 @@ from shardfold.api.checking.comparison import absolute_tolerance, compare, relat
 from shardfold.api.checking.inputs import make_inputs
 from shardfold.api.checking.programs import Port
 from shardfold.api.xla import compile_module
-from shardfold.passes.unshard import unshard
+from shardfold.passes.forms.unshard import unshard
 
 MESH = jax.make_mesh((4, 2), ("data", "model"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
 

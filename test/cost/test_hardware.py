@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from shardfold import ShardfoldError
 from shardfold.dialect.mesh import Mesh
-from shardfold.passes.cost.collectives import Collective, CollectiveKind
+from shardfold.dialect.units import format_bytes, format_flops, format_seconds, parse_seconds
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes, presets
-from shardfold.passes.units import format_bytes, format_flops, format_seconds, parse_seconds
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
 
 KEYS = [field.name for field in dataclasses.fields(Hardware)]
 

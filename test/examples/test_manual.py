@@ -12,7 +12,7 @@ import click
 import pytest
 
 import shardfold
-from shardfold.passes.registry import PASSES
+from shardfold.passes.pipeline.registry import PASSES
 from shardfold.tools.cli.run import shardfold as cli
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.harness import CORPUS
 from benchmarks.shapes import SHAPES
 from shardfold.dialect.bindings import passmanager
-from shardfold.passes import sdy_passes
+from shardfold.passes.pipeline import sdy_passes
 from support.engines import needs_reference, run_native, run_ours
 from support.random_programs import random_program
 

@@ -15,7 +15,7 @@ from shardfold.dialect.bindings import ir, make_context
 from shardfold.dialect.diagnostics import ignore_warning
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.nodes import Op
-from shardfold.passes.sdy_passes import PropagationPipeline, UserPriorityPropagate
+from shardfold.passes.pipeline.sdy_passes import PropagationPipeline, UserPriorityPropagate
 from support.engines import run_ours, shardings_in
 from support.random_programs import random_program
 

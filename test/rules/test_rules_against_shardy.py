@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from shardfold.passes.sdy_passes import PopulateOpShardingRules
+from shardfold.passes.pipeline.sdy_passes import PopulateOpShardingRules
 from support.engines import needs_reference, run_native, run_ours
 from support.random_programs import tensor
 

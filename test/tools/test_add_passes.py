@@ -6,8 +6,8 @@ import pytest
 
 import shardfold
 from shardfold.dialect.bindings import ir, passmanager
-from shardfold.passes.declaration import Pass, option
-from shardfold.passes.registry import PASSES
+from shardfold.passes.pipeline.declaration import Pass, option
+from shardfold.passes.pipeline.registry import PASSES
 
 EXAMPLE = Path(__file__).parents[1] / "Inputs" / "mlp.mlir"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from shardfold import ShardfoldError
-from shardfold.passes.registry import PASSES
+from shardfold.passes.pipeline.registry import PASSES
 from shardfold.tools.exit_status import exit_status_of
 from shardfold.tools.opt.command_line import OPTIONS
 from shardfold.tools.opt.run import run

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardfold import ShardfoldError
-from shardfold.passes.declaration import option
+from shardfold.passes.pipeline.declaration import option
 from shardfold.passes.pipeline.options import configure
 from shardfold.passes.pipeline.syntax import Element, parse_options, parse_pipeline
 

@@ -14,7 +14,7 @@ from shardfold.dialect.io.destinations import open_output
 from shardfold.dialect.io.reading import read_module
 from shardfold.dialect.io.sources import STANDARD_STREAM
 from shardfold.dialect.io.writing import FORMATS, write_module
-from shardfold.passes.propagate import FORMS
+from shardfold.passes.forms.conversion import FORMS
 
 input_argument = click.argument("source", metavar="IN")
 output_option = click.option(

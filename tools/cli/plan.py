@@ -3,7 +3,7 @@
 import click
 
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.planning.rewrites import plan_module
+from shardfold.passes.pipeline.verbs.search import plan_module
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.summary import summarize
 from shardfold.tools.cli import cost_options, options

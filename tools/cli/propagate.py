@@ -2,7 +2,8 @@
 
 import click
 
-from shardfold.passes.propagate import propagate_module, rule_book
+from shardfold.passes.pipeline.verbs.propagate import propagate_module
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 from shardfold.tools.cli import options
 
 
@@ -13,6 +14,6 @@ def propagate(source: str, output: str, form: str, format: str, locations: bool,
 
     IN is MLIR text, bytecode or a jax.export artifact; - is standard input.
     """
-    book = rule_book(rules)
+    book = ExtendedRuleBook(rules)
     with options.rewriting_file(source, output, format, locations=locations) as module:
         propagate_module(module.operation, book, options.print_warning, form)

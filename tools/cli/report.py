@@ -11,12 +11,12 @@ from shardfold.api.report import Report
 from shardfold.dialect.io.destinations import open_output
 from shardfold.dialect.io.reading import read_module
 from shardfold.dialect.io.sources import STANDARD_STREAM
+from shardfold.dialect.units import format_bytes, format_seconds, parse_seconds
 from shardfold.passes.cost.hardware import Hardware, parse_bytes
-from shardfold.passes.propagate import rule_book
 from shardfold.passes.report.analysis import analyze
 from shardfold.passes.report.records import Costs
 from shardfold.passes.report.text import DEFAULT_TOP, report_text
-from shardfold.passes.units import format_bytes, format_seconds, parse_seconds
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 from shardfold.tools.cli import cost_options, options
 from shardfold.tools.cli.cost_options import parsed_by
 
@@ -69,7 +69,7 @@ def report(
 
     def costs_of(path: str) -> Costs:
         module = read_module(path)
-        return analyze(module.operation, rule_book(rules), hardware, trips, path)
+        return analyze(module.operation, ExtendedRuleBook(rules), hardware, trips, path)
 
     result = Report(**vars(costs_of(source)), baseline=None if against is None else costs_of(against))
     if html is not None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.sources import STANDARD_STREAM
-from shardfold.passes.declaration import option
+from shardfold.passes.pipeline.declaration import option
 from shardfold.passes.pipeline.options import configure, options_of
 from shardfold.passes.pipeline.syntax import Element
 

@@ -9,7 +9,7 @@ from shardfold.dialect.io.reading import parse_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import write_module
 from shardfold.dialect.ops import MODULE
-from shardfold.passes.declaration import Pass
+from shardfold.passes.pipeline.declaration import Pass
 from shardfold.passes.pipeline.steps import Step, resolve, resolve_pipeline
 from shardfold.tools.opt.chunks import MARKER, Chunk, split
 from shardfold.tools.opt.command_line import OPTIONS, CommandLine

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from textwrap import fill
 
 from shardfold.passes.pipeline.options import Option, options_of
-from shardfold.passes.registry import PASSES
+from shardfold.passes.pipeline.registry import PASSES
 from shardfold.tools.opt.command_line import OPTIONS
 
 _USAGE = """\

@@ -5,9 +5,9 @@ from typing import Any
 import jinja2
 
 from shardfold.dialect.axes import Axis
+from shardfold.dialect.units import format_bytes
 from shardfold.passes.report import wording
 from shardfold.passes.report.records import Costs, Placement, axes_text, layout_text
-from shardfold.passes.units import format_bytes
 
 _MOST_FINDINGS = 50
 _MOST_ROWS = 500  # browsers lay out large tables slowly; the JSON has every row

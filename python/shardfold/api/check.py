@@ -13,8 +13,8 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.writing import to_bytecode
 from shardfold.passes.cost.hardware import parse_bytes
-from shardfold.passes.frontends import normalize
-from shardfold.passes.unshard import unshard
+from shardfold.passes.forms.reading import normalize
+from shardfold.passes.forms.unshard import unshard
 
 MAX_BYTES = "1GB"
 TIMEOUT_SECONDS = 600

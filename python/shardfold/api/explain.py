@@ -8,17 +8,17 @@ from shardfold.api.loading import copy_of
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.rules.user import UserRules
-from shardfold.passes.composites import open_composites
 from shardfold.passes.explain.explainer import explain_values
 from shardfold.passes.explain.file_lines import names_on_line
 from shardfold.passes.explain.findings import Account
 from shardfold.passes.explain.queries import FILE_LINE, find_values
 from shardfold.passes.explain.text import account_text
-from shardfold.passes.frontends import normalize
+from shardfold.passes.forms.reading import normalize
+from shardfold.passes.graph.composites import open_composites
 from shardfold.passes.graph.lifetime import reading
+from shardfold.passes.graph.naming import ValueNames
 from shardfold.passes.graph.nodes import Graph, Value
-from shardfold.passes.naming import ValueNames
-from shardfold.passes.propagate import rule_book
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 _MAX_ACCOUNTS = 6
 _MAX_NAMES = 20
@@ -69,7 +69,9 @@ def explain(module: ir.Module, value: str, *, rules: UserRules = None, full: boo
         open_composites(graph)
         names = ValueNames(graph)
         asked = _values_meant(graph, names, value.strip())
-        accounts, omitted = explain_values(graph, names, asked, rule_book(rules), None if full else _MAX_ACCOUNTS)
+        accounts, omitted = explain_values(
+            graph, names, asked, ExtendedRuleBook(rules), None if full else _MAX_ACCOUNTS
+        )
     return Explanation(tuple(accounts), tuple(omitted), full)
 
 

@@ -1,8 +1,8 @@
 """`shardfold.export`."""
 
 from shardfold.dialect.bindings import ir
-from shardfold.passes.ir_editing import cloned, verified
-from shardfold.passes.propagate import export_module
+from shardfold.passes.forms.conversion import export_module
+from shardfold.passes.graph.ir_editing import cloned, verified
 
 
 def export(module: ir.Module, form: str = "xla") -> ir.Module:

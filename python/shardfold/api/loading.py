@@ -9,7 +9,7 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.reading import parse_module, read_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import to_bytecode
-from shardfold.passes.ir_editing import cloned, verified
+from shardfold.passes.graph.ir_editing import cloned, verified
 
 if TYPE_CHECKING:
     from jax.export import Exported

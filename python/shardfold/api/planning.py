@@ -9,9 +9,9 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import python_warning
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware
-from shardfold.passes.ir_editing import verified
+from shardfold.passes.graph.ir_editing import verified
+from shardfold.passes.pipeline.verbs.search import optimize_module, plan_module
 from shardfold.passes.planning.outcome import Outcome
-from shardfold.passes.planning.rewrites import optimize_module, plan_module
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.summary import summarize
 

@@ -3,8 +3,9 @@
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import python_warning
 from shardfold.dialect.rules.user import UserRules
-from shardfold.passes.ir_editing import verified
-from shardfold.passes.propagate import propagate_module, rule_book
+from shardfold.passes.graph.ir_editing import verified
+from shardfold.passes.pipeline.verbs.propagate import propagate_module
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 
 def propagate(module: ir.Module, rules: UserRules = None) -> None:
@@ -20,4 +21,4 @@ def propagate(module: ir.Module, rules: UserRules = None) -> None:
     Warns:
         ShardfoldWarning: An op without a rule stops a sharding.
     """
-    propagate_module(verified(module), rule_book(rules), python_warning)
+    propagate_module(verified(module), ExtendedRuleBook(rules), python_warning)

@@ -9,12 +9,12 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware, find_hardware
-from shardfold.passes.propagate import rule_book
 from shardfold.passes.report.analysis import analyze
 from shardfold.passes.report.json_form import json_form
 from shardfold.passes.report.notebook import notebook_html
 from shardfold.passes.report.records import Costs
 from shardfold.passes.report.text import report_text
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +60,6 @@ def report(
 
     def costs_of(source: ir.Module) -> Costs:
         copy = copy_of(source)
-        return analyze(copy.operation, rule_book(rules), assumed, trips)
+        return analyze(copy.operation, ExtendedRuleBook(rules), assumed, trips)
 
     return Report(**vars(costs_of(module)), baseline=None if against is None else costs_of(against))

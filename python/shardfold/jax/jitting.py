@@ -10,8 +10,8 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.rules.user import UserRules
 from shardfold.jax.hook import marked
 from shardfold.jax.rewrites import Rewrite
-from shardfold.passes.frontends import normalize
-from shardfold.passes.propagate import export_module
+from shardfold.passes.forms.conversion import export_module
+from shardfold.passes.forms.reading import normalize
 
 
 def jit(

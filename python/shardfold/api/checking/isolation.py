@@ -12,7 +12,7 @@ from shardfold.dialect.bindings import make_context
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.reading import parse_module
 from shardfold.dialect.io.sources import Source
-from shardfold.passes.units import format_bytes
+from shardfold.dialect.units import format_bytes
 
 # XLA's own limit on the wait for a collective would abort a slow run on a busy machine.
 _FLAGS = {"xla_cpu_collective_call_terminate_timeout_seconds": 24 * 3600}

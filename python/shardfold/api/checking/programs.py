@@ -9,10 +9,10 @@ from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, ShardfoldError
 from shardfold.dialect.factors import Shape
+from shardfold.dialect.units import format_bytes
 from shardfold.passes.graph.lifetime import reading
+from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Function, Graph, ManualComputation, Op, Value
-from shardfold.passes.naming import ValueNames, source_of
-from shardfold.passes.units import format_bytes
 
 MAX_DEVICES = 256  # each is a thread, and a collective waits for all of them
 

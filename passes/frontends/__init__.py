@@ -1,5 +1,0 @@
-"""Brings the annotations of other front ends into the `sdy` form."""
-
-from shardfold.passes.frontends.normalization import normalize, normalized
-
-__all__ = ["normalize", "normalized"]

@@ -1,0 +1,1 @@
+"""What XLA's own partitioner does with an op or a reshard."""

@@ -1,0 +1,171 @@
+"""Predicts how XLA's partitioner runs one op, given the layouts of its operands and results."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from shardfold.dialect import ops
+from shardfold.dialect.axes import Axes, joined, total_size, truncated
+from shardfold.dialect.bindings import stablehlo
+from shardfold.dialect.factors import Kind
+from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Layout, Sharding
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
+from shardfold.passes.partitioning.execution import Assignment, Execution, execute
+from shardfold.passes.partitioning.sites import CONTRACTIONS, CONVOLUTION, Site
+from shardfold.passes.partitioning.xla.contraction import split_contraction
+from shardfold.passes.partitioning.xla.reshard import Reshard, is_single_move, reshard, without_axes
+from shardfold.passes.shardy.propagation.projection import Projection
+
+GATHER = "stablehlo.gather"
+UPDATE_SLICE = "stablehlo.dynamic_update_slice"
+TOP_K = frozenset({"chlo.top_k", "mhlo.topk", "@mhlo.topk"})  # XLA splits not even their batch
+_RELOCATING = ("stablehlo.sort", ops.CONCATENATE)  # these move axes to another dimension rather than gather
+
+
+class Partitioning(NamedTuple):
+    execution: Execution
+    routes: Sequence[Sequence[Layout]]  # for each operand, the layouts that it passes through
+
+
+def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning:
+    held = _held(site, layouts, mesh)
+    operands = range(site.rule.operand_count)
+    waypoints: list[list[Assignment]] = [[] for _ in operands]
+    if site.signature.name in ops.DOTS or site.signature.name == CONVOLUTION:
+        kept = [{f: () if must_be_whole(site, f) else axes for f, axes in each.items()} for each in held]
+        assignment, waypoints = split_contraction(site, kept, mesh)
+    elif site.signature.name in (GATHER, ops.SCATTER):
+        # XLA tries its several ways to split these, and takes the cheapest.
+        choices = dict.fromkeys(_follow(site, held, order) for order in itertools.permutations(_indexing_slots(site)))
+        # None of them moves an axis from one of the table's dimensions to another.
+        usable = [choice for choice in choices if is_single_move(layouts[0], site.layout(choice, 0))]
+        assignment = min(usable or choices, key=lambda choice: _sent_bytes(site, execute(site, choice), layouts, mesh))
+    else:
+        assignment = _follow(site, held, _leaders(site, layouts, held))
+    execution = execute(site, assignment)
+    routes = [[*(site.layout(each, slot) for each in waypoints[slot]), execution.layouts[slot]] for slot in operands]
+    return Partitioning(execution, routes)
+
+
+def natural_results(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[Layout]:
+    """For each operand, the result's layout if that operand has its way, and the others fill in."""
+    held, operands = _held(site, layouts, mesh), range(site.rule.operand_count)
+    return [site.layout(_follow(site, held, [leader, *operands]), -1) for leader in operands]
+
+
+def _held(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[dict[int, Axes]]:
+    """Each slot's axes, by factor."""
+    return [
+        Projection(Sharding.of_layout(mesh, layout), mapping, site.rule.factors).axes
+        for layout, mapping in zip(layouts, site.rule.mappings)
+    ]
+
+
+def _indexing_slots(site: Site) -> list[int]:
+    """The first result, table, indices and updates."""
+    results = len(site.tensors) - site.rule.operand_count
+    return [site.rule.operand_count, 0, results, *([results + 1] if site.signature.name == ops.SCATTER else [])]
+
+
+def _sent_bytes(site: Site, execution: Execution, layouts: Sequence[Layout], mesh: Mesh) -> float:
+    moves = [
+        reshard(tensor, layouts[slot], execution.layouts[slot], mesh)
+        if slot < site.rule.operand_count
+        else finish(site, slot, execution, layouts[slot], mesh)
+        for slot, tensor in enumerate(site.tensors)
+    ]
+    return sum(collective.sent_bytes for move in moves for collective in move.collectives)
+
+
+def must_be_whole(site: Site, factor: int) -> bool:
+    """Whether XLA gathers the factor, or moves its axes elsewhere, before it runs the op."""
+    kind = site.rule.factors[factor].kind
+    if site.shift:
+        return False
+    if site.signature.label in TOP_K:
+        return True
+    if kind == Kind.REDUCTION and site.signature.name == CONVOLUTION:
+        return _is_on_dilated_input(site, factor)
+    if kind == Kind.PERMUTATION and site.signature.name == UPDATE_SLICE:
+        # A single row lands on one device, which alone writes it.
+        dim = site.factors_of(0).index(factor) if factor in site.factors_of(0) else None
+        return dim is None or site.tensors[1].shape[dim] > 1
+    return kind == Kind.NEED_REPLICATION or (kind == Kind.PERMUTATION and site.signature.name == ops.CONCATENATE)
+
+
+def _is_on_dilated_input(site: Site, factor: int) -> bool:
+    spatial = stablehlo.ConvDimensionNumbers(site.signature.attributes["dimension_numbers"]).input_spatial_dimensions
+    dilations = zip(spatial, site.signature.ints("lhs_dilation"))
+    return any(dilation > 1 and factor in site.rule.mappings[0][dim] for dim, dilation in dilations)
+
+
+def _leaders(site: Site, layouts: Sequence[Layout], held: list[dict[int, Axes]]) -> list[int]:
+    """The slots whose axes the op adopts, the first having its way where they clash."""
+    name, result = site.signature.name, site.rule.operand_count
+    if result == len(layouts):
+        return []
+    if site.signature.is_elementwise:
+        # One reshard of the result is cheaper than one of each operand.
+        agree = result > 1 and len(set(layouts[:result])) == 1
+        return [0] if agree else [result]
+    if name in ("stablehlo.reduce", "stablehlo.sort"):
+        return [0]
+    if name == ops.RESHAPE:
+        return [slot for slot in (result, 0) if site.layout(_follow(site, held, [slot]), slot) == layouts[slot]][:1]
+    has_reductions = any(factor.kind == Kind.REDUCTION for factor in site.rule.factors)
+    return [result, 0] if has_reductions else [result]
+
+
+def _follow(site: Site, held: list[dict[int, Axes]], leaders: Iterable[int]) -> Assignment:
+    assignment: list[Axes] = [()] * len(site.rule.factors)
+    evicted: Axes = ()
+    for slot in leaders:
+        for factor, axes in held[slot].items():
+            if must_be_whole(site, factor):
+                evicted += axes
+            elif axes and not assignment[factor]:
+                taken = sum(assignment, ())
+                assignment[factor] = truncated(axes, lambda axis, _: axis.clipped(taken))  # noqa: B023 (called at once)
+                if not site.is_expressible(assignment):
+                    assignment[factor] = ()
+    if evicted and site.signature.name in _RELOCATING:
+        for factor, axes in enumerate(assignment):
+            if not must_be_whole(site, factor) and site.rule.factors[factor].size % total_size(axes + evicted) == 0:
+                assignment[factor] = joined(axes, evicted)
+                break
+    return tuple(assignment)
+
+
+def finish(site: Site, slot: int, execution: Execution, wanted: Layout, mesh: Mesh) -> Reshard:
+    """Sums a result's partial values, and takes it to the wanted layout."""
+    tensor, produced = site.tensors[slot], execution.layouts[slot]
+    rest = reshard(tensor, produced, wanted, mesh)
+    if not execution.partial:
+        return rest
+    if site.signature.name == "stablehlo.reduce" and site.rule.operand_count > 2:
+        # No all-reduce combines several results at once, as an argmax does, so the partial ones are gathered.
+        axes = sum(execution.partial, ())
+        gather = Collective(CollectiveKind.ALL_GATHER, axes, tensor.local_bytes(produced) * total_size(axes))
+        return rest._replace(collectives=(gather, *rest.collectives))
+    # XLA sums one contracted dimension at a time, the first one last.
+    sums = list(reversed(execution.partial))
+    last_before_slice = len(sums) - 1
+    if site.signature.name in CONTRACTIONS:
+        # After a dot, though, axes that fill a dimension of the result go first, together.
+        summed = sum(sums, ())
+        filling = [axes for axes in wanted if axes and not without_axes(axes, summed)]
+        others = [axes for group in sums if (axes := without_axes(group, sum(filling, ())))]
+        if filling and not any(without_axes(axes, sum(wanted, ())) != axes for axes in others):
+            sums, last_before_slice = filling + others, len(filling) - 1
+    whole, sliced = tensor.local_bytes(produced), tensor.local_bytes(wanted)
+    collectives = []
+    for index, axes in enumerate(sums):
+        collective = Collective(CollectiveKind.ALL_REDUCE, axes, whole)
+        if index == last_before_slice and all(total_size(w) % total_size(p) == 0 for p, w in zip(produced, wanted)):
+            # TPU and GPU back ends fuse an all-reduce with a slice that drops at least as much as the group's size.
+            if sliced * total_size(axes) <= whole:
+                collective = Collective(CollectiveKind.REDUCE_SCATTER, axes, whole / total_size(axes))
+            whole = sliced
+        collectives.append(collective)
+    return rest._replace(collectives=(*collectives, *rest.collectives))

@@ -1,0 +1,1 @@
+"""Shardy's pipeline: the import steps, propagation, and the export steps."""
