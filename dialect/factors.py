@@ -8,6 +8,8 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from shardfold.dialect.work import Work
+
 Shape = tuple[int, ...]
 TensorMapping = tuple[tuple[int, ...], ...]
 """The factors of each dimension, major first."""
@@ -33,6 +35,7 @@ class Rule(NamedTuple):
     mappings: tuple[TensorMapping, ...]  # one per slot
     operand_count: int
     custom: bool = False  # given by the user, and kept in the output
+    work: Work | None = None  # what the op costs, if the user says so
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,13 +9,16 @@ from typing import NoReturn
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.factors import Factor, Kind, Rule
 from shardfold.dialect.rules.registry import OpFacts
+from shardfold.dialect.work import Term, Work, bound, parse_term
 
 _ELLIPSIS = "..."
 _ANONYMOUS = "_"
 _KINDS = {kind.name.lower(): kind for kind in Kind}
 _BLOCKED = "blocked"
+_FLOPS, _BYTES = "flops", "bytes"
 _WORD, _LETTER = r"[A-Za-z][A-Za-z0-9_]*", r"[A-Za-z]"
 _CLAUSE = re.compile(rf"[\s,;]*({_WORD})\s*=\s*(?:([0-9]{{1,18}})|\{{([^{{}}]*)\}})")
+_AMOUNT = re.compile(rf"[\s,;]*({_FLOPS}|{_BYTES})\s*=([^;,=]*?)(?=[;,]|\s{_WORD}\s*=|$)")
 
 Dimension = tuple[str, ...]
 """The names of its factors, major first."""
@@ -31,6 +34,7 @@ class Notation:
     sizes: dict[str, int]
     kinds: dict[str, Kind]
     blocked: set[str]
+    amounts: dict[str, Term]
 
     def __call__(self, op: OpFacts) -> Rule:
         if not op.has_arity(self.operand_count, len(self.tensors) - self.operand_count):
@@ -59,7 +63,21 @@ class Notation:
             tuple(tuple(tuple(map(used.index, dim)) for dim in mapping) for mapping in mappings),
             op.operand_count,
             custom=True,
+            work=self._work(op, [names[index] for index in used], sizes),
         )
+
+    def _work(self, op: OpFacts, kept: list[str], sizes: dict[str, int]) -> Work | None:
+        if not self.amounts:
+            return None
+        factors = {name: (kept.index(name),) if name in kept else () for name in sizes}
+        factors[_ELLIPSIS] = tuple(index for index, name in enumerate(kept) if name.startswith(_ELLIPSIS))
+        amounts = {key: bound(term, factors) for key, term in self.amounts.items()}
+        work = Work(amounts.get(_FLOPS, 0.0), amounts.get(_BYTES))
+        try:
+            work.at([sizes[name] for name in kept])
+        except ShardfoldError as error:
+            self._misfit(op, error.args[0])
+        return work
 
     def _expanded(self, op: OpFacts, slot: int) -> list[Dimension]:
         dims, shape = self.tensors[slot], op.shapes[slot]
@@ -102,9 +120,15 @@ def parse_rule(text: str) -> Notation:
     # Names are letters, as in einsum, unless spaces part them.
     name = _WORD if re.search(r"[\w.)]\s+[\w.(]", formula) else _LETTER
     tensors = [_parse_tensor(tensor, name) for tensor in (*operands, *results)]
-    rule = Notation(text.strip(), tensors, len(operands), {}, {}, set())
-    known = {name for dims in tensors for dim in dims for name in dim} - {_ELLIPSIS, _ANONYMOUS}
-    for key, size, listed in _split_clauses(clauses):
+    rule = Notation(text.strip(), tensors, len(operands), {}, {}, set(), {})
+    named = {name for dims in tensors for dim in dims for name in dim} - {_ANONYMOUS}
+    known = named - {_ELLIPSIS}
+    for key, size, listed in _split_clauses(clauses, known):
+        if key in (_FLOPS, _BYTES) and key not in known:
+            if key in rule.amounts:
+                raise ShardfoldError(f"'{key}' is given twice")
+            rule.amounts[key] = parse_term(size, named)
+            continue
         names = [key] if size else re.findall(r"[^\s,]+", listed)
         if strangers := [name for name in names if name not in known]:
             raise ShardfoldError(f"'{strangers[0]}' is not a factor of the rule")
@@ -117,7 +141,7 @@ def parse_rule(text: str) -> Notation:
                 raise ShardfoldError(f"'{min(twice)}' is given two kinds")
             rule.kinds.update(dict.fromkeys(names, _KINDS[key]))
         else:
-            raise ShardfoldError(f"'{key}' is not one of {', '.join([*_KINDS, _BLOCKED])}")
+            raise ShardfoldError(f"'{key}' is not one of {', '.join([*_KINDS, _BLOCKED, _FLOPS, _BYTES])}")
     for dim in (dim for dims in tensors[len(operands) :] for dim in dims):
         if reduced := [name for name in dim if rule.kinds.get(name) == Kind.REDUCTION]:
             raise ShardfoldError(f"'{reduced[0]}' is reduced, so it cannot be in a result")
@@ -139,10 +163,16 @@ def _parse_tensor(text: str, name: str) -> list[Dimension]:
     return dims
 
 
-def _split_clauses(text: str) -> Iterator[tuple[str, str, str]]:
+def _split_clauses(text: str, factors: set[str]) -> Iterator[tuple[str, str, str]]:
+    """Each key, with its size or amount, or else its list. A factor that is called `bytes` takes a size."""
     position = 0
-    while match := _CLAUSE.match(text, position):
-        yield match[1], match[2], match[3]
+    while True:
+        if (match := _AMOUNT.match(text, position)) and match[1] not in factors:
+            yield match[1], match[2].strip(), ""
+        elif match := _CLAUSE.match(text, position):
+            yield match[1], match[2], match[3]
+        else:
+            break
         position = match.end()
     if rest := text[position:].strip(" \t;,"):
         raise ShardfoldError(f"expected a size such as 'i=4' or a list such as 'reduction={{k}}', but found '{rest}'")

@@ -40,7 +40,7 @@ def user_rule_table(rules: UserRules) -> RuleTable:
 
 def _read_entries(path: str) -> list[_Entry]:
     try:
-        text = Path(path).read_text(encoding="utf-8")
+        text = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
         raise ShardfoldError(f"cannot read the rules in '{path}': {getattr(error, 'strerror', error)}") from None
     entries: list[_Entry] = []

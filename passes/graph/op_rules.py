@@ -27,13 +27,16 @@ class RuleBook:
             context = self._contexts.get(op) or self._contexts.setdefault(op, (_joins_slices(op), _reduces_plainly(op)))
         key = (signature, context, *[operand.type for operand in op.operands])
         if key not in self._rules:
-            self._rules[key] = signature.given_rule or self._build(op, context)
+            self._rules[key] = self._find(op, context)
         return self._rules[key]
 
     def is_unknown(self, op: Op) -> bool:
         """Whether nobody has said how shardings cross this op."""
         signature = op.signature
         return not (signature.given_rule or signature.label in self._table or needs_no_rule(signature))
+
+    def _find(self, op: Op, context: tuple[bool, bool]) -> Rule | None:
+        return op.signature.given_rule or self._build(op, context)
 
     def _build(self, op: Op, context: tuple[bool, bool]) -> Rule | None:
         function = self._table.get(op.signature.label)

@@ -7,7 +7,9 @@ from shardfold.dialect import ops
 from shardfold.dialect.attributes import SHARDING_RULE, rule_attribute
 from shardfold.dialect.axes import Axis
 from shardfold.dialect.diagnostics import Warn
+from shardfold.dialect.factors import Rule
 from shardfold.dialect.rules import SHARDY_RULES, extra  # noqa: F401  (importing it registers its rules)
+from shardfold.dialect.rules.notation import Notation
 from shardfold.dialect.rules.registry import EXTRA_RULES
 from shardfold.dialect.rules.user import UserRules, user_rule_table
 from shardfold.passes.graph.nodes import Graph, Op, Value
@@ -20,6 +22,15 @@ class ExtendedRuleBook(RuleBook):
     def __init__(self, user_rules: UserRules = None) -> None:
         self._user_table = user_rule_table(user_rules)
         super().__init__({**SHARDY_RULES, **EXTRA_RULES, **self._user_table})
+
+    def _find(self, op: Op, context: tuple[bool, bool]) -> Rule | None:
+        """An attribute cannot hold a rule's work, so the user's lends it to one with the same factors."""
+        given, stated = op.signature.given_rule, self._user_table.get(op.signature.label)
+        if given and isinstance(stated, Notation) and stated.amounts:
+            own = self._build(op, context)
+            if own and own.mappings == given.mappings:
+                return given._replace(work=own.work)
+        return super()._find(op, context)
 
     def attach_user_rules(self, graph: Graph) -> None:
         """Writes them on their custom calls, where XLA's own propagation and any later run find them."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 # Each name is imported on first use, so that `shardfold-opt` pays for none of them.
 _MODULE_OF = {
+    "Pass": "passes.pipeline.declaration",
     "Result": "api.planning",
     "ShardfoldError": "dialect.diagnostics",
     "ShardfoldWarning": "dialect.diagnostics",
@@ -16,6 +17,7 @@ _MODULE_OF = {
     "gshard": "gshard",
     "load": "api.loading",
     "optimize": "api.planning",
+    "option": "passes.pipeline.declaration",
     "plan": "api.planning",
     "propagate": "api.propagation",
     "report": "api.report",
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from shardfold.api.report import report as report
     from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError
     from shardfold.dialect.diagnostics import ShardfoldWarning as ShardfoldWarning
+    from shardfold.passes.pipeline.declaration import Pass as Pass
+    from shardfold.passes.pipeline.declaration import option as option
 else:  # hidden from type checkers, which would take any misspelt name for valid
     __all__ = sorted(_MODULE_OF)
 

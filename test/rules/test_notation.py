@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardfold
+from shardfold.passes.graph.lifetime import reading
+from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 MODULE = """
 sdy.mesh @mesh = <["x"=2, "y"=2]>
@@ -50,6 +52,14 @@ def test_a_rule_is_written_on_its_call(rule, expected):
         ("ij, jk -> ik; reduction={q}", "'q' is not a factor"),
         ("ij, jk -> ik; reduction={i}", "cannot be in a result"),
         ("ij, jk -> ik; sum={j}", "'sum' is not one of"),
+        ("ij, jk -> ik; flops=2*ijk", "'ijk' in '2*ijk' is not a factor"),
+        ("ij, jk -> ik; flops=2i", "is not made of numbers"),
+        ("ij, jk -> ik; flops=", "is not made of numbers"),
+        ("ij, jk -> ik; flops=i(j)", "is not made of numbers"),
+        ("ij, jk -> ik; flops=__import__('os')", "is not a factor"),
+        ("ij, jk -> ik; flops=9**9**9**9", "not a finite number"),
+        ("ij, jk -> ik; bytes=i/(k-2)", "not a finite number"),
+        ("ij, jk -> ik; flops=1; flops=2", "given twice"),
         (3, "a mapping of strings"),
     ],
 )
@@ -59,6 +69,33 @@ def test_a_bad_rule_is_refused_and_changes_nothing(rule, message):
     with pytest.raises(shardfold.ShardfoldError, match=re.escape(message)):
         shardfold.propagate(module, rules={"op": rule})
     assert str(module) == before
+
+
+def work_of(text, rule):
+    with reading(shardfold.load(text).operation) as graph:
+        return ExtendedRuleBook({"op": rule}).rule_of(graph.walk()[0]).work
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("ij, jk -> ik; flops=2*i*j*k", (60, None)),
+        ("ij, jk -> ik; flops = 1e3 + i^2 bytes=4*(i*j + k) reduction={j}", (1004, 44)),
+        ("...j, jk -> ...k; bytes=...*log2(j+1)", (0, 4)),
+        ("in mid, mid out -> in out; reduction={mid}, flops=in*out/4", (2.5, None)),
+    ],
+)
+def test_work_follows_the_local_sizes(rule, expected):
+    assert work_of(MODULE, rule).at([2, 3, 5]) == expected
+
+
+def test_work_outlives_the_writing_of_its_rule():
+    rule = "ij, jk -> ik; reduction={j}; flops=2*i*j*k"
+    assert work_of(propagated({"op": rule}), rule).at([1, 1, 2]) == (4, None)
+
+
+def test_a_factor_may_be_called_bytes():
+    assert work_of(MODULE, "i (bytes b), (bytes b) k -> i k; bytes=2") is None
 
 
 def test_an_error_in_a_file_gives_its_line(tmp_path):
