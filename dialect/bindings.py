@@ -1,14 +1,16 @@
 """MLIR's Python bindings as jaxlib ships them. Every use of a private jaxlib name is here."""
 
+from importlib import import_module
 from typing import Any
 
 from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
+from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _stablehlo
 
 __all__ = ["chlo", "ir", "make_context", "passmanager", "sdy", "stablehlo"]
 
+# Not its extension `_sdy`: imported first, that leaves this module half filled, and JAX without `shard_map`.
+sdy: Any = import_module("jaxlib.mlir.dialects.sdy")
 # Their stubs name modules that do not exist.
-sdy: Any = _sdy
 stablehlo: Any = _stablehlo
 chlo: Any = _chlo
 
