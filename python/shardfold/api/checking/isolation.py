@@ -37,13 +37,16 @@ def run_isolated(jobs: Sequence[Job], timeout_seconds: float) -> list[list[list[
             f"the run did not end within {timeout_seconds:g} s; raise --timeout, or give inputs on which its loops end"
         ) from None
     if child.returncode:
-        lines = child.stderr.decode(errors="replace").strip().splitlines() or [f"status {child.returncode}"]
-        fatal = next((line for line in lines if line.startswith(("F0", "F1", "LLVM ERROR"))), lines[-1])
-        raise ShardfoldError(f"XLA crashed on the module: {fatal}")
+        raise ShardfoldError(f"XLA crashed on the module: {fatal_line(child.stderr, child.returncode)}")
     answer: list[list[list[Array]]] | str = pickle.loads(child.stdout)
     if isinstance(answer, str):
         raise ShardfoldError(answer)
     return answer
+
+
+def fatal_line(stderr: bytes, status: int) -> str:
+    lines = stderr.decode(errors="replace").strip().splitlines() or [f"status {status}"]
+    return next((line for line in lines if line.startswith(("F0", "F1", "LLVM ERROR"))), lines[-1])
 
 
 def serve() -> None:

@@ -1,0 +1,1 @@
+"""Seeded random JAX programs, and a sweep that checks rewrites on them."""
