@@ -54,7 +54,7 @@ class Draft:
         dims: list[tuple[str, ...]] = [() for _ in shape]
         for name, size in self.mesh.shape.items():
             dim, is_major = self.pick(None, *range(len(shape))), self.chance(0.2)
-            if self.chance(0.5) and has_batch and name == "x":
+            if self.chance(0.5) and has_batch and shape and name == "x":
                 dim = 0
             if dim is not None:
                 count = size * math.prod(self.mesh.shape[axis] for axis in dims[dim])

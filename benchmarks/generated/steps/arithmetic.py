@@ -25,8 +25,9 @@ def mlp(draft: Draft, x: Array) -> Array:
 
 @step(2, ranks=[3], is_nestable=True)
 def experts(draft: Draft, x: Array) -> Array:
-    count, _, width = x.shape
-    return jnp.einsum("etd,edf->etf", x, draft.weight(count, width, width, fan_in=width))
+    count, width = min(x.shape[:2]), x.shape[2]
+    equation = "etd,edf->etf" if count == len(x) else "ted,edf->tef"
+    return jnp.einsum(equation, x, draft.weight(count, width, width, fan_in=width))
 
 
 @step(2, ranks=[3], is_nestable=True)
@@ -78,6 +79,8 @@ def fft(draft: Draft, x: Array) -> Array:
 
 @step(2, is_nestable=True, has_gradient=False)
 def factorisation(draft: Draft, x: Array) -> Array:
+    if x.shape[-1] > x.shape[-2]:
+        return factorisation(draft, x.mT).mT
     rows = jnp.tanh(x).astype(jnp.float32).mT
     gram = draft.constrained(rows @ rows.mT / rows.shape[-1] + jnp.eye(rows.shape[-2]), 0.3)
     kind = draft.pick("cholesky", "cholesky", "lu", "qr", "eigenvalues")
