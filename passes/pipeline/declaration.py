@@ -8,9 +8,9 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Warn
 
 
-def option(default: Any, help: str, choices: Sequence[str] = ()) -> Any:
+def option(default: Any, help: str, choices: Sequence[str] = (), metavar: str = "") -> Any:
     """A field of a pass. `keep_rules` is spelled `keep-rules` on the command line."""
-    return field(default=default, metadata={"help": help, "choices": choices})
+    return field(default=default, metadata={"help": help, "choices": choices, "metavar": metavar})
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ class Option(NamedTuple):
     default: Any
     help: str
     choices: tuple[str, ...]
+    metavar: str  # stands for the value in help
 
     @property
     def name(self) -> str:
@@ -47,7 +48,8 @@ def options_of(declaration: type[Any]) -> dict[str, Option]:
     for field in dataclasses.fields(declaration):
         kind: Any = (get_args(field.type) or [field.type])[0]  # X, of `X | None`
         choices = tuple(field.metadata["choices"])
-        options.append(Option(field.name, kind, field.default, field.metadata["help"], choices))
+        metavar = field.metadata["metavar"] or "|".join(choices) or ("N" if kind is int else "TEXT")
+        options.append(Option(field.name, kind, field.default, field.metadata["help"], choices, metavar))
     return {option.name: option for option in options}
 
 

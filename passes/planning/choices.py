@@ -27,6 +27,7 @@ class Choice:
         "fold",
         "inputs",
         "is_boundary",
+        "is_key",
         "is_one_layout",
         "op",
         "outputs",
@@ -38,6 +39,7 @@ class Choice:
     def __init__(self, site: Site, op: Op | None, times: int, demand: Sharding | None = None) -> None:
         self.site, self.op, self.times, self.demand = site, op, times, demand
         self.is_boundary = False  # an input or output of the program, where frameworks cannot spell sub-axes
+        self.is_key = False  # a boundary whose last dimension JAX may hide, and so cannot split
         self.inputs: list[Link] = []
         self.outputs: list[Flow] = []
         self.fold = self  # the first of the choices that repeat this one, a layer apart
@@ -69,7 +71,15 @@ class Link:
 class Choices:
     """Scalars and constant expressions get no choice: each user has a copy of its own, which follows it."""
 
-    def __init__(self, main: Function, rules: RuleBook, demands: Demands, assumed_trips: int) -> None:
+    def __init__(
+        self,
+        main: Function,
+        rules: RuleBook,
+        demands: Demands,
+        fixed_operands: dict[Op, list[Sharding]],
+        assumed_trips: int,
+    ) -> None:
+        self.fixed_operands = fixed_operands
         self.rules, self.demands, self.assumed_trips = rules, demands, assumed_trips
         self.all: list[Choice] = []
         self.flows: dict[Value, Flow] = {}
@@ -133,6 +143,9 @@ class Choices:
         self._finish(main, outputs, 1)
         for holder in filter(None, [*arguments, *outputs]):
             holder.is_boundary = True
+        for value, holder in zip([*main.body.arguments, *main.results], [*arguments, *outputs]):
+            if holder and _may_hold_random_keys(value.type):
+                holder.is_key = True
 
     def _finish(self, function: Function, holders: Sequence[Choice | None], times: int) -> None:
         self._feed(function.body.ops[-1], holders, times)
@@ -144,6 +157,9 @@ class Choices:
             signature = op.signature
             if signature.name in ops.EDGE_OWNERS or (isinstance(op, Call) and op.callee.has_body):
                 self._visit_regions(op, times)
+                continue
+            if op in self.fixed_operands:
+                self._visit_fixed(op, self.fixed_operands[op], times)
                 continue
             tensors = [index for index, value in enumerate(op.operands) if value.type.rank]
             results = [value for value in op.results if value.type.rank]
@@ -162,11 +178,14 @@ class Choices:
                     flows[value] = flow = Flow(value, choice, len(op.operands) + value.index, times)
                     choice.outputs.append(flow)
 
+    def _visit_fixed(self, op: Op, in_shardings: Sequence[Sharding], times: int) -> None:
+        inputs = zip(op.operands, in_shardings)
+        self._feed(op, [self._add_holder(v, times, s) if _is_splittable(v) else None for v, s in inputs], times)
+        self._hold(op.results, times)
+
     def _visit_regions(self, op: Op, times: int) -> None:
         if isinstance(op, ManualComputation):
-            inputs = zip(op.operands, op.global_in_shardings())
-            self._feed(op, [self._add_holder(v, times, s) if _is_splittable(v) else None for v, s in inputs], times)
-            self._hold(op.results, times)
+            self._visit_fixed(op, op.global_in_shardings(), times)
             return
         blocks = [op.callee.body] if isinstance(op, Call) else op.regions
         results = self._hold(op.results, times)
@@ -194,6 +213,10 @@ def _is_identity(rule: Rule) -> bool:
 def _is_splittable(value: Value) -> bool:
     is_elsewhere = value.sharding and value.sharding.mesh.is_single_device
     return value.type.rank > 0 and value.type.is_static and not is_elsewhere
+
+
+def _may_hold_random_keys(type: ValueType) -> bool:
+    return type.element == "ui32" and type.shape[-1] <= 4
 
 
 def updated_state(main: Function) -> dict[int, int]:

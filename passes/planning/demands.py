@@ -21,6 +21,11 @@ def is_manual(op: Op) -> bool:
     return any(isinstance(outer, ManualComputation) for outer in op.ancestors())
 
 
+def has_own_partitioner(op: Op) -> bool:
+    """Whether it is a `custom_partitioning` call, whose callback may refuse layouts that its rule allows."""
+    return op.signature.label == "@CustomSPMDPartitioning"
+
+
 def annotated_arguments(graph: Graph) -> set[tuple[str, int]]:
     """To be noted before the import steps, which copy constraints onto arguments."""
     return {(f.origin, value.index) for f in graph.functions for value in f.body.arguments if value.sharding}
@@ -36,7 +41,13 @@ def collect_demands(graph: Graph, arguments: set[tuple[str, int]]) -> Demands:
         signature = op.signature
         if signature.sharding_key in signature.attributes or signature.name == ops.CONSTRAINT:
             values += op.results
-    return {v: v.sharding for v in values if v.sharding and v.type.rank and not v.sharding.is_uninformative}
+    demands = {v: v.sharding for v in values if v.sharding and v.type.rank and not v.sharding.is_uninformative}
+    for function in graph.entry_functions():
+        for result, returned in zip(function.results, function.body.returned):
+            # To constrain what is returned is to constrain the result, as JAX does for a random key.
+            if returned.op and returned.op.name == ops.CONSTRAINT and returned in demands:
+                demands.setdefault(result, demands[returned])
+    return demands
 
 
 def drop_inner_annotations(graph: Graph) -> None:
@@ -72,5 +83,6 @@ def move_demands_onto_reshards(graph: Graph, demands: Demands) -> None:
     """An op may then compute in any layout, so long as its annotated result gets there before any use."""
     with Edits() as edits:
         for value in list(demands):
-            if value.op and value.uses and value.op.name not in _HOLDERS and not is_manual(value.op):
+            op = value.op
+            if op and value.uses and not (op.name in _HOLDERS or is_manual(op) or has_own_partitioner(op)):
                 demands[edits.interpose(ops.RESHARD, value, value.sharding)] = demands.pop(value)

@@ -12,6 +12,7 @@ from shardfold.dialect.factors import Kind
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.pricing import VIEWS, compute_seconds
+from shardfold.passes.partitioning.collectives import Tensor
 from shardfold.passes.partitioning.execution import Assignment, Execution, execute
 from shardfold.passes.partitioning.sites import CONVOLUTION, Site
 from shardfold.passes.partitioning.xla.partitioner import finish, must_be_whole
@@ -52,8 +53,8 @@ class _Priced:
             seconds += compute_seconds(self.site, execution, hardware)
         return seconds + sum(hardware.seconds(halo, mesh) for halo in execution.halos)
 
-    def _numbers(self, slot: int) -> Indices:
-        tensor = self.site.tensors[slot]
+    def _numbers(self, slot: int, tensor: Tensor) -> Indices:
+        """Both ends of a route are numbered as the one tensor, though a merged shift sees it at another size."""
         return np.array([self.model.router.number(tensor, execution.layouts[slot]) for execution in self.executions])
 
     def _local_bytes(self, slot: int) -> Costs:
@@ -65,16 +66,18 @@ class _Priced:
         is_partial = any(execution.partial for execution in self.executions)
         ways = 1 + len(tensor.shape) * is_partial
         layouts = [[execution.layouts[slot] for execution in self.executions] for _ in range(ways)]
-        numbers = np.tile(self.numbers(slot), (ways, 1))
+        numbers = np.tile(self.numbers(slot, tensor), (ways, 1))
         seconds = np.full(numbers.shape, np.inf)
         seconds[0] = 0
         for label, execution in enumerate(self.executions):
             summed, natural = merged(sum(execution.partial, ())), execution.layouts[slot]
+            # As is the first result of a batch norm, whose others are sums.
+            is_split_already = any(axis.overlaps(used) for axis in summed for axes in natural for used in axes)
             for way in range(ways) if summed else ():
                 layout, dim = natural, way - 1
                 if way:
                     layout = (*natural[:dim], joined(natural[dim], summed), *natural[way:])
-                    if tensor.shape[dim] % total_size(layout[dim]):
+                    if is_split_already or tensor.shape[dim] % total_size(layout[dim]):
                         continue
                     layouts[way][label], numbers[way, label] = layout, model.router.number(tensor, layout)
                 collectives = finish(self.site, slot, execution, layout, model.parts.mesh).collectives
@@ -130,16 +133,19 @@ class Model:
         priced, label = self.priced(source), labels[source.variable]
         finishes, way = priced.finishes(source.slot), 0
         if target and len(finishes.layouts) > 1:
-            goal = self.priced(target).numbers(target.slot)[[labels[target.variable]]]
-            onward = self.router.seconds(priced.site.tensors[source.slot], finishes.numbers[:, label], goal)
+            tensor = priced.site.tensors[source.slot]
+            goal = self.priced(target).numbers(target.slot, tensor)[[labels[target.variable]]]
+            onward = self.router.seconds(tensor, finishes.numbers[:, label], goal)
             way = int(np.argmin(finishes.seconds[:, label] + onward[:, 0]))
         return finishes.layouts[way][label]
 
     def _table(self, source: Port, target: Port) -> Costs:
-        producer, goals = self.priced(source), self.priced(target).numbers(target.slot)
+        producer = self.priced(source)
+        tensor = producer.site.tensors[source.slot]
+        goals = self.priced(target).numbers(target.slot, tensor)
         key = (producer, source.slot, goals.tobytes())
         if key not in self._tables:
-            tensor, finishes = producer.site.tensors[source.slot], producer.finishes(source.slot)
+            finishes = producer.finishes(source.slot)
             ways = zip(finishes.seconds, finishes.numbers)
             self._tables[key] = functools.reduce(
                 np.minimum, (seconds[:, None] + self.router.seconds(tensor, starts, goals) for seconds, starts in ways)
@@ -152,6 +158,8 @@ class Model:
             return self._strategy_lists.setdefault(demand, [demand.layout])
         is_boundary = any(choice.is_boundary for choice in members)
         sizes = tuple(_splittable_size(site, factor) for factor in range(len(site.rule.factors)))
+        if any(choice.is_key for choice in members):
+            sizes = (*sizes[:-1], 1)
         compound = tuple(members for mapping in site.rule.mappings for members in mapping if len(members) > 1)
         may_pad = not (compound or is_boundary or site.signature.name == ops.RESHAPE)
         key = (sizes, compound and site.rule, demand, is_boundary, may_pad)

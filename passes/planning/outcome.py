@@ -69,6 +69,7 @@ class Outcome:
     after: Figures
     is_planned: bool  # if not, the module is as `propagate` leaves it, and a notice says why
     notices: tuple[str, ...]
+    hint_count: int = 0  # the constraints that JAX added for Explicit axes, which bind no plan
     gap: float = 0  # how far the solver's cost may be above the least, as a share of it
     variable_count: int = 0
     folded: tuple[FoldedBlock, ...] = ()

@@ -17,6 +17,7 @@ from shardfold.passes.planning.choices import Choices
 from shardfold.passes.planning.demands import (
     annotated_arguments,
     collect_demands,
+    has_own_partitioner,
     is_manual,
     keep_only_demanded_reshards,
     move_demands_onto_reshards,
@@ -58,9 +59,11 @@ class Planner:
         propagate_as_xla(graph, setting.rules)
         self.baseline = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
         self.mesh = main_mesh(graph)
-        # Groups and manual computations stay as propagation leaves them.
-        manual = [result for op in graph.landmarks(ops.MANUAL_COMPUTATION) for result in op.results]
-        self.pin((value, value.sharding) for value in [*map(_without_edge, grouped), *manual])
+        # Groups, manual computations and calls with their own partitioner stay as propagation leaves them.
+        calls = [op for op in graph.walk() if has_own_partitioner(op) and not is_manual(op)]
+        self.fixed_operands = {op: [self._closed(value, value.sharding) for value in op.operands] for op in calls}
+        fixed = [result for op in [*graph.landmarks(ops.MANUAL_COMPUTATION), *calls] for result in op.results]
+        self.pin((value, value.sharding) for value in [*map(_without_edge, grouped), *fixed])
 
     @property
     def main(self) -> Function:
@@ -71,9 +74,10 @@ class Planner:
     def pin(self, pairs: Iterable[tuple[Value, Sharding | None]]) -> None:
         for value, sharding in pairs:
             if value.type.rank:
-                self.demands[value] = (
-                    sharding.closed() if sharding else Sharding.empty(self.mesh, value.type.rank, closed=True)
-                )
+                self.demands[value] = self._closed(value, sharding)
+
+    def _closed(self, value: Value, sharding: Sharding | None) -> Sharding:
+        return sharding.closed() if sharding else Sharding.empty(self.mesh, value.type.rank, closed=True)
 
     def search(self, meshes: Iterable[list[Mesh]], limit: float) -> Trial:
         """Tries each list of meshes in turn, then sub-axes of the best. The graph ends up holding the best plan."""
@@ -82,7 +86,8 @@ class Planner:
         keep_only_demanded_reshards(graph, self.demands)
         move_demands_onto_reshards(graph, self.demands)
         setting.progress("folding repeated layers")
-        self.variables = Variables(Choices(self.main, setting.rules, self.demands, setting.assumed_trips))
+        choices = Choices(self.main, setting.rules, self.demands, self.fixed_operands, setting.assumed_trips)
+        self.variables = Variables(choices)
         search = Search(graph, self.variables, setting.hardware, limit, setting.progress)
         for candidates in meshes:
             search.explore(map(self._parts, candidates))

@@ -12,13 +12,21 @@ from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 Progress = Callable[[str], object]
 
 
+def no_progress(message: str) -> None:
+    """A `Progress` that shows nothing."""
+
+
 @dataclass(frozen=True)
 class Setting:
     hardware: Hardware
     memory: float | None  # the user's limit
     assumed_trips: int
     rules: ExtendedRuleBook
-    progress: Progress
+    progress: Progress = no_progress
+
+    @property
+    def memory_limit(self) -> float:
+        return self.memory or self.hardware.memory
 
     @classmethod
     def of(
@@ -27,10 +35,9 @@ class Setting:
         memory: str | float | None = None,
         trips: int = 1,
         rules: UserRules = None,
-        progress: Progress = lambda message: None,
     ) -> "Setting":
         """Checks and converts the options as users give them."""
         if not isinstance(trips, int) or not 1 <= trips <= 1 << 40:
             raise ShardfoldError(f"trips is {trips!r}, but must be a positive whole number")
         limit = None if memory is None else parse_bytes(memory)
-        return cls(find_hardware(hardware), limit, trips, ExtendedRuleBook(rules), progress)
+        return cls(find_hardware(hardware), limit, trips, ExtendedRuleBook(rules))

@@ -40,6 +40,8 @@ def _figures(outcome: Outcome) -> Iterator[str]:
 
 
 def _search(outcome: Outcome) -> Iterator[str]:
+    if outcome.hint_count:
+        yield f"Explicit axes: the {outcome.hint_count} constraints that JAX added were taken as hints"
     for number, block in enumerate(outcome.folded, 1):
         place = f", from {shortened(block.place)}" if block.place else ""
         yield f"Block {number}: {block.repeats} repeats of {block.op_count} ops ({block.product_count} products){place}"

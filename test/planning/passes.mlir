@@ -1,6 +1,9 @@
 // RUN: shardfold-opt %s --shardfold-optimize='hardware=ring' | filecheck %s --check-prefix=OPTIMIZE
 // RUN: shardfold-opt %s --shardfold-plan='hardware=ring mesh=data=2,model=2 ignore-annotations' | filecheck %s --check-prefix=PLAN
 // RUN: not shardfold-opt %s --shardfold-plan='memory=1kB' 2>&1 | filecheck %s --check-prefix=FULL
+// RUN: shardfold-opt %s --shardfold-optimize='only-advice constraints-as-hints' 2>&1 | filecheck %s --check-prefix=NOTICE
+
+// NOTICE: the result is what `propagate` gives
 
 // PLAN: sdy.mesh @mesh = <["data"=2, "model"=2]>
 sdy.mesh @mesh = <["x"=8]>

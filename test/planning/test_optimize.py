@@ -1,5 +1,6 @@
 """Gains are judged by what XLA's partitioner emits."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -7,12 +8,12 @@ import subprocess
 import jax
 import jax.numpy as jnp
 import pytest
-from jax.sharding import AbstractMesh, AxisType
 
 import shardfold
 from benchmarks.harness import CORPUS
 from benchmarks.xla_judge import measure
 from examples import language_model
+from shardfold.passes.cost.hardware import find_hardware
 from support.engines import needs_reference
 from support.jax_programs import array, constrain, lower
 from support.random_programs import random_program
@@ -23,6 +24,10 @@ TIED_EMBEDDING = CORPUS / "cases" / "tied_embedding.mlir"
 
 def optimized(source, hardware="ring", memory=None, **options):
     return shardfold.optimize(shardfold.load(source), hardware, memory, **options)
+
+
+def ring_with(memory):
+    return dataclasses.replace(find_hardware("ring"), memory=memory)
 
 
 def verdict_on(result):
@@ -112,20 +117,53 @@ def test_a_constraint_holds_even_where_it_is_dear():
 
 def test_a_good_program_gets_what_propagate_gives():
     lowered = lower(mlp, array((4096, 64), "xy"), array((64, 64)), array((64, 64)))
-    result = optimized(lowered)
+    with pytest.warns(shardfold.ShardfoldWarning, match="what `propagate` gives"):
+        result = optimized(lowered)
     shardfold.propagate(propagated := shardfold.load(lowered))
     assert str(result.module) == str(propagated)
     assert "what `propagate` gives" in str(result)
 
 
-def test_explicit_axes_are_noticed_and_can_be_hints():
-    mesh = AbstractMesh((8,), ("x",), axis_types=(AxisType.Explicit,))
-    arguments = [array(shape, "x", mesh=mesh) for shape in ((8, 1024), (1024, 1024), (1024, 1024))]
-    with jax.sharding.use_abstract_mesh(mesh):
-        lowered = lower(lambda x, up, down: mlp(mlp(x, up, down), down, up), *arguments)
-    kept, hinted = optimized(lowered), optimized(lowered, constraints_as_hints=True)
-    assert "--constraints-as-hints" in str(kept)
-    assert hinted.after.step_seconds < kept.after.step_seconds
+def test_the_default_limit_is_the_devices_memory():
+    roomy = optimized(fsdp_mlp(1024), advice=False).after.peak_memory_bytes
+    result = optimized(fsdp_mlp(1024), ring_with(roomy - 1), advice=False)
+    assert result.after.peak_memory_bytes <= result.memory_limit == roomy - 1
+    assert not result.notices
+
+
+def test_when_nothing_fits_the_device_the_leanest_plan_says_so():
+    with pytest.warns(shardfold.ShardfoldWarning, match="does not fit in a device's 1.* leanest plan"):
+        result = optimized(fsdp_mlp(8), ring_with(1000), advice=False)
+    assert result.after.peak_memory_bytes < result.before.peak_memory_bytes / 2
+
+
+def test_only_advice_never_writes_the_whole_plan():
+    with pytest.warns(shardfold.ShardfoldWarning, match="advice only adds constraints"):
+        result = optimized(TIED_EMBEDDING, only_advice=True, constraints_as_hints=True)
+    shardfold.propagate(propagated := shardfold.load(TIED_EMBEDDING))
+    assert str(result.module) == str(propagated)
+
+
+def test_a_constraint_within_a_shift_is_planned():
+    def rotated(x, w):
+        halves = constrain(x[:, -1:], "x,"), constrain(x[:, :-1], "x,")
+        return jnp.concatenate(halves, 1) @ w
+
+    lowered = lower(rotated, array((16, 1024), "x"), array((1024, 1024), "xy"))
+    result = optimized(lowered, advice=False)
+    assert result.is_planned and shardfold.check(result.module, against=lowered)
+
+
+def test_an_op_with_both_split_and_summed_results_is_planned():
+    source = """
+    sdy.mesh @mesh = <["x"=2]>
+    func.func @main(%x: tensor<16x6xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>}, %g: tensor<6xf32>)
+        -> tensor<16x6xf32> {
+      %y, %m, %v = "stablehlo.batch_norm_training"(%x, %g, %g) <{epsilon = 1.0e-3 : f32, feature_index = 1 : i64}>
+        : (tensor<16x6xf32>, tensor<6xf32>, tensor<6xf32>) -> (tensor<16x6xf32>, tensor<6xf32>, tensor<6xf32>)
+      return %y : tensor<16x6xf32>
+    }"""
+    assert shardfold.check(shardfold.plan(shardfold.load(source), "ring").module, against=source)
 
 
 def test_when_nothing_fits_the_module_is_as_it_was():

@@ -7,7 +7,6 @@ import click
 
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, find_hardware, parse_bytes, presets
-from shardfold.tools.cli.options import all_of
 
 
 def parsed_by(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str | None], Any]:
@@ -39,4 +38,3 @@ trips_option = click.option(
     default=1,
     help="How often a loop runs whose bound is known only at run time.",
 )
-search_options = all_of(hardware_option, memory_option, trips_option)

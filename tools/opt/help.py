@@ -31,7 +31,7 @@ def _entry(term: str, description: str) -> str:
 
 
 def _option_entry(prefix: str, option: Option) -> str:
-    value = "" if option.kind is bool else f"={'|'.join(option.choices) or ('N' if option.kind is int else 'TEXT')}"
+    value = "" if option.kind is bool else f"={option.metavar}"
     default = f" Default: {'true' if option.default is True else option.default}." if option.default else ""
     return _entry(f"{prefix}{option.name}{value}", option.help + default)
 

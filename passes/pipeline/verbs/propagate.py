@@ -4,6 +4,7 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Warn
 from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.graph.lifetime import modules_in
+from shardfold.passes.planning.explicit_axes import mark_as_rewritten
 from shardfold.passes.shardy.exporting.pipeline import export_graph
 from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.inlined_order import propagate_as_inlined
@@ -17,3 +18,4 @@ def propagate_module(module: ir.Operation, rules: ExtendedRuleBook, warn: Warn, 
             warn_of_stopped_shardings(graph, propagate_as_inlined(graph, rules, warn), warn)
             export_graph(graph, rules, like_shardy=False)
             rules.attach_user_rules(graph)
+        mark_as_rewritten(program)

@@ -1,20 +1,22 @@
 """`optimize` and `plan`: one search, with more or less of the program pinned."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
-from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError, Warn
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_function, main_mesh
+from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions, PlanOptions
 from shardfold.passes.pipeline.verbs.propagate import propagate_module
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
+from shardfold.passes.planning.explicit_axes import drop_type_constraints, mark_as_rewritten
 from shardfold.passes.planning.meshes import (
     check_device_count,
     declare_mesh,
@@ -25,7 +27,7 @@ from shardfold.passes.planning.meshes import (
 )
 from shardfold.passes.planning.outcome import Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable, another_graph
-from shardfold.passes.planning.setting import Setting
+from shardfold.passes.planning.setting import Progress, Setting, no_progress
 from shardfold.passes.shardy.exporting.pipeline import export_graph
 from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.inlined_order import propagate_as_inlined
@@ -36,87 +38,97 @@ _MODEL_ERROR = 0.02
 
 
 def optimize_module(
-    module: ir.Operation,
-    setting: Setting,
-    warn: Warn,
-    *,
-    hints: bool = False,
-    advise: bool = False,
-    only_advice: bool = False,
-    form: str = "sdy",
+    module: ir.Operation, options: OptimizeOptions, warn: Warn, form: str = "sdy", progress: Progress = no_progress
 ) -> Outcome:
-    notices: list[str] = []
+    """Only a limit that the user gave is a reason to fail. The caller has to show the outcome's notices."""
+    setting = replace(options.setting(), progress=progress)
+    limit = setting.memory_limit
+    wants_advice = options.only_advice or (isinstance(options, AdvisedOptions) and options.advice)
     try:
         with rewriting_to(module, form) as graph:
-            original = _figures_as_given(module, setting) if hints else None
             arguments = _propagated_arguments(graph, setting)
-            if hints:
+            if options.constraints_as_hints:
                 drop_inner_annotations(graph)
-            elif _is_mostly_constrained(graph):
-                notices.append(
-                    "nearly every op has a sharding constraint, as on a mesh with Explicit axes, which leaves little"
-                    " to choose; to treat those as hints, give --constraints-as-hints (constraints_as_hints=True)"
-                )
+            hint_count = drop_type_constraints(graph)
+            has_hints = options.constraints_as_hints or hint_count > 0
             planner = Planner(graph, setting)
-            before, mesh = original or Figures.of(planner.baseline), planner.mesh
-            limit = setting.memory or max(setting.hardware.memory, before.peak_memory_bytes)
-            notices += notices_of(planner.baseline, setting)
+            before = _figures_as_given(module, setting) if has_hints else Figures.of(planner.baseline)
+            mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
             if mesh.device_count == 1:
                 raise Unplannable("the module has no mesh of several devices; `shardfold plan` can choose one")
+            if options.only_advice and has_hints:
+                raise Unplannable("advice only adds constraints, and so cannot undo those that were taken as hints")
             planner.pin((value, arguments.get(value.index, value.sharding)) for value in planner.main.body.arguments)
             trial = planner.search([[mesh]], limit)
             after = Figures.of(trial.estimate)
-            if before.peak_memory_bytes <= limit:
-                if after.peak_memory_bytes > limit or after.step_seconds >= (1 - _MODEL_ERROR) * before.step_seconds:
-                    raise Unplannable("no plan that fits gains more than the cost model's error of 2%")
-            elif after.peak_memory_bytes > limit:
+            if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
                 raise ShardfoldError(describe_overflow(planner, trial, limit))
+            _require_gain(before, after, limit)
+            if after.peak_memory_bytes > limit:
+                notices.append(_overflow_notice("this is the leanest plan found, and it", after, limit))
             advice = None
-            # Advice adds to the original, so it cannot undo constraints, and it aims at time alone.
-            if (advise or only_advice) and not hints and after.step_seconds < before.step_seconds:
+            if wants_advice and not has_hints and after.step_seconds < before.step_seconds:
                 adviser = Adviser(planner, trial.estimate)
                 pins, share = adviser.choose()
                 advice = adviser.describe(pins, share)
-            outcome = describe(planner, trial, before, limit, advice, notices)
-            if only_advice and advice:
+            outcome = replace(describe(planner, trial, before, limit, advice, notices), hint_count=hint_count)
+            if options.only_advice and advice is None:
+                raise Unplannable("advice aims at time, and the plan saves only memory")
+            if options.only_advice:
                 raise _AdviceOnly
             setting.rules.attach_user_rules(graph)
-            return outcome
     except _AdviceOnly:
         with rewriting_to(module, form) as graph:
             adviser.apply(graph, pins)
         return outcome
     except Unplannable as reason:
-        if before.peak_memory_bytes > limit:
+        if setting.memory and before.peak_memory_bytes > limit:
             raise ShardfoldError(f"the module does not fit in memory as it is, and {reason}") from None
         propagate_module(module, setting.rules, warn, form)
         notices.append(f"the result is what `propagate` gives: {reason}")
+        if before.peak_memory_bytes > limit:
+            notices.append(_overflow_notice("the result", before, limit))
         return Outcome(setting.hardware.name, mesh, limit, before, before, is_planned=False, notices=tuple(notices))
+    mark_as_rewritten(module)
+    return outcome
 
 
 class _AdviceOnly(Exception):
     """Leaves the graph that holds the plan unwritten."""
 
 
+def _require_gain(before: Figures, after: Figures, limit: float) -> None:
+    """To come nearer to fitting goes before speed."""
+    was, now = max(before.peak_memory_bytes, limit), max(after.peak_memory_bytes, limit)
+    is_leaner = now < was and (now == limit or now < (1 - _MODEL_ERROR) * was)
+    is_quicker = now <= was and after.step_seconds < (1 - _MODEL_ERROR) * before.step_seconds
+    if not (is_leaner or is_quicker):
+        plans = "no plan that fits gains" if was == limit else "no plan saves"
+        raise Unplannable(f"{plans} more than the cost model's error of {_MODEL_ERROR:.0%}")
+
+
+def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
+    needs = format_bytes(figures.peak_memory_bytes)
+    return f"the program does not fit in a device's {format_bytes(limit)}: {subject} needs {needs}"
+
+
 def plan_module(
-    module: ir.Operation,
-    setting: Setting,
-    *,
-    mesh: str | Mapping[str, int] | None = None,
-    devices: int | None = None,
-    ignore_annotations: bool = False,
-    form: str = "sdy",
+    module: ir.Operation, options: PlanOptions, form: str = "sdy", progress: Progress = no_progress
 ) -> Outcome:
-    if mesh is not None and devices is not None:
+    """The caller has to show the outcome's notices."""
+    setting = replace(options.setting(), progress=progress)
+    limit, devices = setting.memory_limit, options.devices
+    if options.mesh is not None and devices is not None:
         raise ShardfoldError("give either a mesh or a number of devices, and not both")
     if devices is not None:
         check_device_count(devices, "the number of devices")
-    wanted = None if mesh is None else parse_mesh(mesh)
-    limit = setting.memory or setting.hardware.memory
+    # A JAX mesh gives its shape.
+    wanted = None if options.mesh is None else parse_mesh(getattr(options.mesh, "shape", options.mesh))
     with rewriting_to(module, form) as graph:
-        original = _figures_as_given(module, setting) if ignore_annotations else None
-        if ignore_annotations:
+        if options.ignore_annotations:
             _drop_annotations(graph)
+        hint_count = drop_type_constraints(graph)
+        original = _figures_as_given(module, setting) if options.ignore_annotations or hint_count else None
         meshes = _meshes_to_try(graph, setting, wanted, devices)
         planner = Planner(graph, setting)
         try:
@@ -133,7 +145,8 @@ def plan_module(
         outcome = describe(planner, trial, before, limit, None, notices_of(trial.estimate, setting))
         setting.rules.attach_user_rules(graph)
         declare_mesh(graph, chosen)
-    return outcome
+    mark_as_rewritten(module)
+    return replace(outcome, hint_count=hint_count)
 
 
 def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: int | None) -> list[list[Mesh]]:
@@ -178,9 +191,3 @@ def _propagated_arguments(graph: Graph, setting: Setting) -> dict[int, Sharding 
         propagate_as_inlined(twin, setting.rules)
         export_graph(twin, setting.rules, like_shardy=False)
         return {value.index: value.sharding for function in twin.entry_functions() for value in function.body.arguments}
-
-
-def _is_mostly_constrained(graph: Graph) -> bool:
-    constraints = len(graph.landmarks(ops.CONSTRAINT))
-    tensors = sum(1 for op in graph.walk() if op.results and op.results[0].type.rank) - constraints
-    return constraints >= max(4, tensors // 2)

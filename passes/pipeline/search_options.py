@@ -1,0 +1,58 @@
+"""The options of `optimize` and `plan`. The passes, the commands, the API and `shardfold.jax` all derive theirs here.
+
+A field's first type is the one that a command line gives.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Union
+
+from shardfold.dialect.rules.user import UserRules
+from shardfold.passes.pipeline.declaration import option
+
+if TYPE_CHECKING:
+    from shardfold.passes.cost.hardware import Hardware
+    from shardfold.passes.planning.setting import Setting
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    hardware: Union[str, os.PathLike[str], "Hardware", None] = option(
+        None, "A preset such as h100, or a TOML file. The default is tpu-v5p.", metavar="NAME|FILE.toml"
+    )
+    memory: str | float | None = option(
+        None, "The most that a device may hold, such as 80GB. The default is all that it has.", metavar="BYTES"
+    )
+    _: KW_ONLY
+    trips: int = option(1, "How often a loop runs whose bound is known only at run time.")
+    rules: str | UserRules = option(None, "Rules for custom calls and other ops, as for propagate.", metavar="FILE")
+
+    def setting(self) -> "Setting":
+        """Checks and converts them. The cost model is imported only now, as it is slow to load."""
+        from shardfold.passes.cost.hardware import DEFAULT_HARDWARE
+        from shardfold.passes.planning.setting import Setting
+
+        return Setting.of(self.hardware or DEFAULT_HARDWARE, self.memory, self.trips, self.rules or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeOptions(SearchOptions):
+    constraints_as_hints: bool = option(False, "Keep only the shardings of inputs and outputs.")
+    only_advice: bool = option(False, "Add just the few constraints that bring most of the gain, not the whole plan.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdvisedOptions(OptimizeOptions):
+    """For the interfaces that show a summary."""
+
+    advice: bool = option(True, "Find the few constraints that bring most of the gain. It takes longer than the plan.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions(SearchOptions):
+    mesh: str | Mapping[str, int] | None = option(
+        None, "The mesh to plan for. The default is the module's own.", metavar="data=8,model=4"
+    )
+    devices: int | None = option(None, "In place of a mesh: choose its shape too.")
+    ignore_annotations: bool = option(False, "Plan as if the module had none.")
