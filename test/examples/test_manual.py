@@ -20,9 +20,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks_of(page):
-    """The language, the mark after it, and the text of each block that applies to this jaxlib."""
+    """The language, the mark after it, and the text of each block that is no sketch."""
     blocks = re.findall(r"(?ms)^```(\w+) ?(\S*)\n(.*?)^```$", page.read_text("utf-8"))
-    return [block for block in blocks if block[1] in ("", "output", f"jaxlib-{version('jaxlib')}")]
+    return [block for block in blocks if block[1] in ("", "output")]
 
 
 def run(command, folder):

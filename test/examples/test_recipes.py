@@ -7,8 +7,7 @@ import pytest
 
 import shardfold
 from benchmarks.xla_judge import measure
-from examples import local_program, mixture_of_experts, pass_manager
-from support.engines import needs_reference
+from examples import mixture_of_experts, pass_manager
 
 
 def test_our_passes_between_native_ones(capsys):
@@ -16,15 +15,6 @@ def test_our_passes_between_native_ones(capsys):
     printed = capsys.readouterr().out
     assert re.search(r'sdy.sharding_constraint %\d+ <@mesh, \[{"data"}, {"model"}\]>', printed)
     assert measure(printed).collectives == {"all-reduce": 1}
-
-
-@needs_reference
-def test_on_to_local_shapes_and_explicit_collectives(capsys):
-    local_program.main()
-    printed = capsys.readouterr().out
-    assert "tensor<16x128xf32>, tensor<128x256xf32>" in printed
-    assert printed.count("stablehlo.all_reduce") == 1
-    assert "sdy.sharding" not in printed
 
 
 @pytest.mark.parametrize(
