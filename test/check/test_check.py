@@ -10,8 +10,8 @@ import pytest
 
 import shardfold
 from shardfold.api.checking.comparison import absolute_tolerance, compare, relative_tolerance
-from shardfold.api.checking.inputs import make_inputs
-from shardfold.api.checking.programs import Port
+from shardfold.api.checking.inputs import make_inputs, stray_indices
+from shardfold.api.checking.programs import Port, describe
 from shardfold.api.xla import compile_module
 from shardfold.passes.forms.unshard import unshard
 
@@ -74,6 +74,35 @@ def test_a_mismatch_gives_the_worst_place():
     assert re.search(
         r"test_check\.py:\d+:\d+: 2 of 128 elements differ; the worst is at \[5, 3\]: 1, expected 0", str(result)
     )
+
+
+def test_indices_are_drawn_at_and_past_their_bounds():
+    def module(function):
+        return shardfold.load(jax.jit(function).lower(jnp.zeros((64, 4)), 0))
+
+    clamping = module(lambda x, row: jax.lax.dynamic_update_slice(x, jnp.ones((1, 4)), (row, 0)))
+    dropping = module(lambda x, row: x.at[row].set(1))
+    result = shardfold.check(dropping, clamping)
+    assert not result
+    assert "4 of 256 elements differ" in str(result)
+    assert str(result).endswith("with indices at and past their bounds")
+
+
+def test_only_indices_stray_and_only_if_they_are_not_given():
+    def function(table, tokens, row, trips, divisor):
+        table = jax.lax.fori_loop(
+            0, trips, lambda _, table: jax.jit(lambda row: table.at[0, row + 1].add(1))(row), table
+        )
+        return table[tokens] / divisor
+
+    tokens = jnp.zeros(40, jnp.uint8)
+    program = describe(shardfold.load(jax.jit(function).lower(jnp.zeros((100, 4)), tokens, 0, 0, 0)), 1e9)
+    assert program.index_bounds == {1: 100, 2: 100}
+    runs = stray_indices(program.arguments, program.index_bounds, (), 0)
+    assert sorted(int(run[2]) for run in runs) == [-101, -1, 0, 99, 100]
+    (run,) = stray_indices(program.arguments, program.index_bounds, {"arg2": 1}, 0)
+    assert run.keys() == {1}
+    assert {0, 99, 100} < set(run[1].tolist()) <= set(range(101))
 
 
 def test_an_endless_loop_is_stopped():

@@ -1,10 +1,10 @@
 """`shardfold.check`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from shardfold.api.checking.comparison import Comparison, absolute_tolerance, compare, relative_tolerance
-from shardfold.api.checking.inputs import GivenInputs, is_inexact, make_inputs, nudged
+from shardfold.api.checking.inputs import Array, GivenInputs, is_inexact, make_inputs, nudged, stray_indices
 from shardfold.api.checking.isolation import Job, run_isolated
 from shardfold.api.checking.programs import Port, Program, describe
 from shardfold.api.export import export
@@ -69,7 +69,7 @@ def check(
         module: In any of the three forms, or anything else that `load` takes.
         against: The module to compare with. The default is `module` without its shardings.
         inputs: Arrays by position; or a mapping or .npz file with the keys `arg0`, `arg1`, ... or the arguments'
-            names. The other arguments are random.
+            names. The other arguments are random, and further runs put those that are indices at and past their bounds.
         seed: For the random inputs.
         rtol: The relative tolerance. The default suits the coarsest float that the modules compute with.
         atol: The absolute tolerance. The default suits each result's size and its sensitivity to rounding.
@@ -89,17 +89,34 @@ def check(
         name = "the unsharded module" if is_whole else "the module replicated outside its manual computations"
         other = other._replace(device_count=1) if is_whole else other
     arrays = make_inputs(program.arguments, inputs, seed)
+    strays = stray_indices(program.arguments, other.index_bounds | program.index_bounds, inputs, seed)
+    input_sets, nudged_sets = (_variants(each, strays) for each in (arrays, nudged(arrays)))
     jobs = [
-        Job(_compilable(tested), program.device_count, [arrays]),
-        Job(_compilable(reference), other.device_count, [arrays, nudged(arrays)]),
+        Job(_compilable(tested), program.device_count, input_sets),
+        Job(_compilable(reference), other.device_count, input_sets + nudged_sets),
     ]
-    (actual,), (expected, disturbed) = run_isolated(jobs, timeout)
+    actual, references = run_isolated(jobs, timeout)
     comparisons = []
-    for position, (port, got, wanted, moved) in enumerate(zip(program.results, actual, expected, disturbed)):
+    for position, port in enumerate(program.results):
         relative = _default_rtol(port, program, other) if rtol is None else rtol
-        absolute = absolute_tolerance(wanted, moved, relative) if atol is None else atol
-        comparisons.append(compare(position, port, got, wanted, relative, absolute))
+        runs = []
+        for got, wanted, moved in zip(actual, references, references[len(input_sets) :]):
+            absolute = absolute_tolerance(wanted[position], moved[position], relative) if atol is None else atol
+            runs.append(compare(position, port, got[position], wanted[position], relative, absolute))
+        comparisons.append(_most_telling(runs))
     return CheckResult(tuple(comparisons), program.device_count, name)
+
+
+def _variants(arrays: Sequence[Array], changes: Sequence[Mapping[int, Array]]) -> list[list[Array]]:
+    return [[change.get(index, array) for index, array in enumerate(arrays)] for change in ({}, *changes)]
+
+
+def _most_telling(runs: Sequence[Comparison]) -> Comparison:
+    """The first run is the ordinary one. NaNs in the others are no cause to warn: JAX reads them out of range."""
+    ordinary, worst = runs[0], max(runs, key=lambda run: run.excess)
+    if ordinary.mismatch_count or worst is ordinary:
+        return ordinary
+    return replace(worst, non_finite_count=ordinary.non_finite_count, has_stray_indices=True)
 
 
 def _normalized(module: ir.Module) -> ir.Module:

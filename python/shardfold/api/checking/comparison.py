@@ -28,6 +28,7 @@ class Comparison:
     actual: complex = 0
     expected: complex = 0
     excess: float = 0  # the difference over the tolerance; above 1 is a mismatch
+    has_stray_indices: bool = False  # whether it is from a run with indices at and past their bounds
 
     def __str__(self) -> str:
         name = f" ({self.port.name})" if self.port.name else ""
@@ -36,6 +37,7 @@ class Comparison:
             f"result {self.position}{name}, {self.port.type}{source}: {self.mismatch_count:,} of"
             f" {np.prod(self.port.shape, dtype=int):,} elements differ; the worst is at {list(self.index)}:"
             f" {self.actual:.9g}, expected {self.expected:.9g}"
+            f"{', with indices at and past their bounds' * self.has_stray_indices}"
         )
 
 

@@ -1,5 +1,6 @@
 """The arrays that a module is run on."""
 
+import math
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ GivenInputs = Sequence[ArrayLike] | Mapping[str, ArrayLike] | str | os.PathLike[
 
 # Each converts to those after it. The last stands for all that is no number.
 _KINDS = ("bool", "int", "float", "complex", "")
+_EDGE_COUNT = 5
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
@@ -37,6 +39,28 @@ def make_inputs(arguments: Sequence[Port], given: GivenInputs, seed: int) -> lis
         else _random(port, np.random.default_rng([seed, index]))
         for index, port in enumerate(arguments)
     ]
+
+
+def stray_indices(
+    arguments: Sequence[Port], bounds: Mapping[int, int], given: GivenInputs, seed: int
+) -> list[dict[int, Array]]:
+    """For each further run, the indices by position. Over the runs, each is at both of its bounds and past them."""
+    chosen = _by_position(arguments, given)
+    ports = {index: arguments[index] for index in bounds if index not in chosen}
+    generator = np.random.default_rng(seed)
+
+    def draw(port: Port, bound: int, run: int) -> Array:
+        # JAX wraps a negative index round once, so it takes `-bound - 1` to get below the range.
+        edges = np.roll([0, bound - 1, bound, -1, -bound - 1], run)
+        values = generator.integers(0, bound, math.prod(port.shape))
+        count = min(values.size, max(_EDGE_COUNT, values.size // 8))
+        values[:count] = np.resize(edges, count)
+        limits = ml_dtypes.iinfo(port.dtype)  # type: ignore[no-untyped-call]
+        allowed = generator.permutation(values).clip(limits.min, min(limits.max, bound))
+        return np.asarray(allowed.reshape(port.shape).astype(port.dtype))
+
+    run_count = max((1 if math.prod(port.shape) >= _EDGE_COUNT else _EDGE_COUNT for port in ports.values()), default=0)
+    return [{index: draw(port, bounds[index], run) for index, port in ports.items()} for run in range(run_count)]
 
 
 def nudged(inputs: Sequence[Array]) -> list[Array]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from shardfold.api.checking.indices import index_bounds
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, ShardfoldError
@@ -51,6 +52,7 @@ class Program(NamedTuple):
     results: list[Port]
     device_count: int
     inner_dtypes: set[np.dtype[Any]]  # of all that it computes on the way
+    index_bounds: dict[int, int]  # for each argument that serves as an index
 
 
 def describe(module: ir.Module, max_bytes: float) -> Program:
@@ -71,6 +73,7 @@ def describe(module: ir.Module, max_bytes: float) -> Program:
             list(map(_port, main.body.returned, result_names)),
             _device_count(graph),
             {np.dtype(_DTYPES[element]) for element in {value.type.element for value in computed} & _DTYPES.keys()},
+            index_bounds(graph, main),
         )
 
 
