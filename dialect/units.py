@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from shardfold.dialect.diagnostics import ShardfoldError
 
+_BYTES = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e\+?\d{1,2})?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE | re.ASCII)
 _DURATION = re.compile(r"\s*(\d*\.?\d+(?:e[+-]?\d{1,2})?)\s*(?:([nuµm]?)s)?\s*")
 
 
@@ -22,6 +23,15 @@ def format_flops(count: float) -> str:
 def format_seconds(seconds: float) -> str:
     """Such as `870 us` or `1.25 s`."""
     return _scaled(seconds * 1e9, ("ns", "us", "ms", "s")) if seconds else "0 s"
+
+
+def parse_bytes(amount: str | float) -> float:
+    """Reads `80GB`, `1.5GiB` or a plain number of bytes."""
+    match = _BYTES.fullmatch(str(amount).replace("_", ""))
+    if not match or not 0 < float(match[1]) < math.inf:
+        raise ShardfoldError(f"cannot read {amount!r} as a positive amount of bytes; write 80GB, 512MiB or 1000000")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return float(match[1]) * float(1024 if match[3] else 1000) ** power
 
 
 def parse_seconds(duration: str) -> float:

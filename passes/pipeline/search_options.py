@@ -4,7 +4,7 @@ A field's first type is the one that a command line gives.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Union
 
@@ -25,15 +25,20 @@ class SearchOptions:
         None, "The most that a device may hold, such as 80GB. The default is all that it has.", metavar="BYTES"
     )
     _: KW_ONLY
+    topology: str | Sequence[int] | None = option(
+        None, "The chips of one slice of TPUs. The default is the most compact shape.", metavar="4x4x8"
+    )
+    slices: int | None = option(None, "How many slices of TPUs, or nodes of GPUs. The default is as few as can be.")
     trips: int = option(1, "How often a loop runs whose bound is known only at run time.")
     rules: str | UserRules = option(None, "Rules for custom calls and other ops, as for propagate.", metavar="FILE")
 
     def setting(self) -> "Setting":
         """Checks and converts them. The cost model is imported only now, as it is slow to load."""
-        from shardfold.passes.cost.hardware import DEFAULT_HARDWARE
+        from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, find_hardware
         from shardfold.passes.planning.setting import Setting
 
-        return Setting.of(self.hardware or DEFAULT_HARDWARE, self.memory, self.trips, self.rules or None)
+        hardware = find_hardware(self.hardware or DEFAULT_HARDWARE, self.topology, self.slices)
+        return Setting.of(hardware, self.memory, self.trips, self.rules or None)
 
 
 @dataclass(frozen=True, kw_only=True)

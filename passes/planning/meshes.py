@@ -44,11 +44,12 @@ def check_device_count(count: object, what: str) -> None:
 
 
 def shapes_for(devices: int, hardware: Hardware, name: str | None) -> list[list[Mesh]]:
-    """One axis, and then each shape of two. The order of the two matters only where links differ."""
-    longest = max(math.isqrt(devices), hardware.domain_size if hardware.domain_size < devices else 0)
+    """One axis, and then each shape of two that the hardware can form. Their order matters only where links differ."""
+    slice_size = hardware.slice_size(devices)
+    longest = max(math.isqrt(devices), slice_size if slice_size < devices else 0)
     minor_sizes = [size for size in range(2, int(longest) + 1) if devices % size == 0]
     grids = [Mesh.of_sizes(name, [("data", devices // size), ("model", size)]) for size in minor_sizes]
-    return [[Mesh.of_sizes(name, [("data", devices)])], grids]
+    return [[Mesh.of_sizes(name, [("data", devices)])], list(filter(hardware.can_form, grids))]
 
 
 def names_axes(graph: Graph) -> bool:

@@ -36,7 +36,7 @@ class _Moves(NamedTuple):
     sources: Indices
     targets: Indices
     seconds_per_byte: Costs  # of the whole tensor
-    floors: Costs
+    latencies: Costs
 
 
 class _Routes(NamedTuple):
@@ -85,13 +85,13 @@ class Router:
         """Without latency, time is proportional to size, and tensors that divide alike share their routes."""
         divisors = tuple(math.gcd(tensor.shape[d], self.parts.mesh.device_count) for d in self._dims(tensor.shape))
         size = tensor.local_bytes(tensor.replicated)
-        has_latency = self.hardware.latency or self.hardware.network_latency
+        has_latency = self.hardware.has_latency
         return (self._routes(divisors, size), 1) if has_latency and size else (self._routes(divisors, 1), size)
 
     def _find_routes(self, divisors: tuple[int, ...], size: float) -> _Routes:
         moves = self._moves(len(divisors))
         is_uneven = (np.array(divisors, dtype=np.intp) % moves.tiles).any(axis=1)
-        seconds = np.maximum(moves.floors, moves.seconds_per_byte * size)
+        seconds = moves.latencies + moves.seconds_per_byte * size
         seconds = seconds + _HOP_PENALTY * size / self.hardware.link_bandwidth
         touches_uneven = is_uneven[moves.sources] | is_uneven[moves.targets]
         seconds = np.where(touches_uneven, seconds * _UNEVEN_PENALTY, seconds)
@@ -115,16 +115,16 @@ class Router:
                 return 0, 0
             axes = self.parts.axes(moved)
             link = self.hardware.link(kind, axes, self.parts.mesh)
-            return Collective(kind, axes, 1).sent_bytes / link.bandwidth, link.floor
+            return Collective(kind, axes, 1).sent_bytes / link.bandwidth, link.latency
 
         rows = []
         for source, (placement, counts) in enumerate(zip(layouts, tiles)):
             for kind, moved, result in _moves_from(placement, len(sizes), alike[counts]):
-                per_byte, floor = price(kind, moved)
-                rows.append((source, target := numbers[result], per_byte / math.prod(tiles[target]), floor))
-        sources, targets, per_byte, floors = np.array(rows, dtype=float).reshape(-1, 4).T
+                per_byte, latency = price(kind, moved)
+                rows.append((source, target := numbers[result], per_byte / math.prod(tiles[target]), latency))
+        sources, targets, per_byte, fixed = np.array(rows, dtype=float).reshape(-1, 4).T
         tile_array = np.array(tiles, dtype=np.intp).reshape(len(layouts), rank)
-        return _Moves(layouts, numbers, tile_array, sources.astype(np.intp), targets.astype(np.intp), per_byte, floors)
+        return _Moves(layouts, numbers, tile_array, sources.astype(np.intp), targets.astype(np.intp), per_byte, fixed)
 
 
 def _moves_from(

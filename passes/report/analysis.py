@@ -35,6 +35,7 @@ def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: in
         import_inlined(graph)
         propagate_as_xla(graph, rules)
         total = estimate(graph, rules, hardware, assumed_trips=trips)
+        hardware.check(total.mesh)
         view = ProgramView(graph, rules, total, trips, name)
         at_peak = _tensors_at_peak(view)
         costs = Costs(

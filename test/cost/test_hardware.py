@@ -9,7 +9,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import shardfold
 from shardfold import ShardfoldError
+from shardfold.dialect.axes import Axis
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds, parse_seconds
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes, presets
@@ -24,9 +26,19 @@ def seconds(hardware, kind, result_bytes, over, **sizes):
     return find_hardware(hardware).seconds(collective, mesh)
 
 
-def test_check_values_of_the_scaling_book():
-    assert seconds("h100", "all-gather", 1024 * 16384 * 2, "x", x=8) == pytest.approx(65e-6, rel=0.01)
-    assert seconds("tpu-v4", "all-gather", 1024 * 4096 * 2 / 4, "x", x=4, y=4, z=4) == pytest.approx(17.5e-6, rel=0.01)
+def link(hardware, over, kind="all-gather", **sizes):
+    mesh = Mesh.of_sizes("mesh", sizes.items())
+    axes = tuple(axis if isinstance(axis, Axis) else mesh.axis(axis) for axis in over)
+    return find_hardware(hardware).link(CollectiveKind(kind), axes, mesh)
+
+
+def links_used(hardware, over, **sizes):
+    hardware = find_hardware(hardware)
+    return pytest.approx(link(hardware, over, **sizes).bandwidth / hardware.link_bandwidth / hardware.link_share)
+
+
+def network_rate(name):
+    return find_hardware(name).network_bandwidth * find_hardware(name).network_share
 
 
 @pytest.mark.parametrize(
@@ -39,24 +51,124 @@ def test_ring_is_bandwidth_alone(kind, sent):
     assert find_hardware("ring").memory == math.inf
 
 
-def test_torus_without_wraparound_has_half_the_bandwidth():
-    assert seconds("tpu-v5e", "all-gather", 1e9, "x", x=8) == pytest.approx(1e9 * 7 / 8 / 4.5e10)
-    assert seconds("tpu-v5e", "all-gather", 1e9, "x", x=16) == pytest.approx(1e9 * 15 / 16 / 9e10)
+@pytest.mark.parametrize(
+    ("name", "over", "sizes", "links"),
+    [
+        ("tpu-v5p", "x", {"x": 64}, 6),  # three rings
+        ("tpu-v5p", "x", {"x": 16, "y": 4}, 4),
+        ("tpu-v5p", "y", {"x": 16, "y": 4}, 2),
+        ("tpu-v5p", "y", {"x": 8, "y": 4}, 1),  # 2x4x4 is no whole cube
+        ("tpu-v5p", "y", {"x": 32, "y": 2}, 1),  # half of a ring is a line
+        ("tpu-v5p", "x", {"x": 32, "y": 2}, 5),  # and two groups share the ring that it splits
+        ("tpu-v5p", [Axis("x", 16, 4, 64)], {"x": 64}, 2),
+        ("tpu-v5e", "x", {"x": 16, "y": 8}, 2),
+        ("tpu-v5e", "y", {"x": 16, "y": 8}, 1),
+        ("tpu7x", "x", {"x": 128}, 6),
+        ("tpu7x", "x", {"x": 64, "y": 2}, 3),  # a chip's two cores are in different groups
+    ],
+)
+def test_a_group_has_the_links_of_the_dimensions_that_it_spans(name, over, sizes, links):
+    assert links_used(name, over, **sizes) == links
 
 
-def test_torus_axes_add_their_bandwidth():
-    assert seconds("tpu-v5p", "all-gather", 1e9, "xy", x=4, y=4) == pytest.approx(1e9 * 15 / 16 / 36e10)
+def test_a_given_topology_replaces_the_default():
+    assert links_used(find_hardware("tpu-v5p", topology="2x4x8"), "x", x=64) == 3
 
 
-def test_small_collectives_take_their_latency():
-    assert seconds("tpu-v5p", "all-gather", 8, "x", x=16) == pytest.approx(8e-6)
-    assert seconds("tpu-v5p", "all-reduce", 8, "x", x=16) == pytest.approx(16e-6)
+@pytest.mark.parametrize(
+    ("name", "devices", "topology"),
+    [
+        ("tpu-v5p", 32, (2, 4, 4)),
+        ("tpu-v5p", 128, (4, 4, 8)),
+        ("tpu-v5p", 768, (8, 8, 12)),
+        ("tpu-v6e", 8, (2, 4)),
+        ("tpu-v6e", 1024, (16, 16)),
+        ("tpu-v3", 8, (2, 2)),
+    ],
+)
+def test_default_topology(name, devices, topology):
+    assert find_hardware(name).topology_for(devices) == topology
 
 
-@pytest.mark.parametrize("name", ["a100", "h100", "b200"])
-def test_the_outer_axis_crosses_hosts(name):
-    inner, outer = (seconds(name, "all-gather", 1e9, axis, x=8, y=8) for axis in "yx")
-    assert outer / inner == pytest.approx(presets()[name]["link_bandwidth"] / presets()[name]["network_bandwidth"])
+def test_the_outermost_axis_crosses_slices():
+    sliced = find_hardware("tpu-v5p", slices=2)
+    assert link(sliced, "x", x=2, y=64).bandwidth == network_rate("tpu-v5p")
+    assert link(sliced, "y", x=2, y=64) == link("tpu-v5p", "y", y=64)
+    assert link("tpu-v6e", "x", x=2, y=256).bandwidth == 0.9 * 12.5e9
+    assert link(find_hardware("h100", slices=2), "x", x=2, y=4).bandwidth == network_rate("h100")
+
+
+@pytest.mark.parametrize("name", ["a100", "h100", "b200", "mi300x"])
+def test_the_outer_axis_crosses_nodes(name):
+    assert link(name, "x", x=8, y=8).bandwidth == pytest.approx(network_rate(name))
+    assert link(name, "y", x=8, y=8) == link(name, "y", y=8)
+
+
+def test_only_what_leaves_a_node_crosses_the_network():
+    assert link("h100", "x", "all-to-all", x=16).bandwidth == pytest.approx(network_rate("h100") * 15 / 8)
+    assert link("h100", "x", x=4, y=4).bandwidth == pytest.approx(network_rate("h100") * 3)
+
+
+def test_a_collective_costs_a_fixed_time_plus_its_bytes():
+    small, large = (seconds("h100", "all-gather", size, "x", x=8) for size in (8, 8e9))
+    assert 12e-6 < small < 58e-6
+    assert large == pytest.approx(small + 7e9 / link("h100", "x", x=8).bandwidth)
+    assert seconds("tpu-v5p", "all-reduce", 0, "x", x=64) == 2 * seconds("tpu-v5p", "all-gather", 0, "x", x=64) > 0
+
+
+def test_direct_links_add_up_with_the_peers():
+    assert link("mi300x", "x", x=4).bandwidth == pytest.approx(3 * link("mi300x", "x", x=2).bandwidth)
+
+
+@pytest.mark.parametrize(
+    ("element", "speed"),
+    [("f16", 1), ("f32", 0.424), ("complex<f32>", 0.106), ("f8E4M3FN", 1.9), ("f4E2M1FN", 1.9), ("ui8", 1.9), ("", 1)],
+)
+def test_rates_by_element_type(element, speed):
+    h100 = find_hardware("h100")
+    assert h100.compute_seconds(1e12, 0, element) == pytest.approx(1e12 / (h100.flops * h100.flops_share * speed))
+    assert find_hardware("ring").compute_seconds(459e12, 0, element) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"topology": "4x4x4"}, r"topology 4x4x4 has 64 devices .* 128 devices; give --slices 2"),
+        ({"topology": (4, 4, 8), "slices": 2}, "2 slices of topology 4x4x8 have 256"),
+        ({"slices": 3}, "do not make 3 equal slices"),
+        ({"slices": 0}, "slices is 0"),
+        ({"topology": "4by4"}, "such as 4x4x8"),
+        ({"topology": "0x4"}, "such as 4x4x8"),
+        ({"spec": "tpu-v6e", "topology": "4x4x8"}, "torus has 2"),
+        ({"spec": "tpu-v6e", "topology": "32x32"}, "at most 256 chips"),
+        ({"spec": "h100", "topology": "8x16"}, "no torus"),
+        ({"spec": "h100", "slices": 2}, "at most 8"),
+    ],
+)
+def test_hardware_that_does_not_match_the_mesh(options, message):
+    with pytest.raises(ShardfoldError, match=message):
+        find_hardware(**{"spec": "tpu-v5p", **options}).check(Mesh.of_sizes("mesh", [("x", 128)]))
+
+
+@pytest.mark.parametrize("verb", [shardfold.report, shardfold.optimize, shardfold.plan])
+def test_a_misspelt_axis_is_an_error(verb, tmp_path):
+    path = tmp_path / "pod.toml"
+    path.write_text('base = "h100"\naxis_bandwidth = { dta = 1e9 }\n')
+    with pytest.raises(ShardfoldError, match=r"names 'dta', but .* 'data', 'model'"):
+        verb(shardfold.load(Path(__file__).parents[2] / "examples" / "mlp.mlir"), hardware=path)
+
+
+def test_back_ends_and_letter_case(tmp_path):
+    files = {
+        'base = "TPU-v5p"': "tpu",
+        'base = "H100"': "gpu",
+        'base = "ring"\nback_end = "gpu"': "gpu",
+        'flops = 1e12\nlink_bandwidth = 1e9\ntopology = "torus"': "cpu",
+    }
+    for content, back_end in files.items():
+        (tmp_path / "POD.TOML").write_text(content)
+        assert find_hardware(tmp_path / "POD.TOML").back_end == back_end
+    assert find_hardware(tmp_path / "POD.TOML").interconnect == "torus"
 
 
 def test_the_manual_lists_every_preset_and_key():
@@ -69,7 +181,7 @@ def test_file_overrides_its_base(tmp_path):
     path.write_text('base = "h100"\nmemory = "141GB"\naxis_bandwidth = { x = 1e9 }\n')
     hardware = find_hardware(path)
     assert (hardware.name, hardware.memory, hardware.flops) == ("pod", 141e9, find_hardware("H100").flops)
-    assert seconds(path, "all-gather", 2e9, "x", x=2, y=2) == pytest.approx(1)
+    assert seconds(path, "all-gather", 2e9, "x", x=2, y=2) == pytest.approx(1, rel=1e-3)
     assert seconds(path, "all-gather", 2e9, "y", x=2, y=2) == seconds("h100", "all-gather", 2e9, "y", x=2, y=2)
 
 
@@ -77,7 +189,7 @@ def test_file_overrides_its_base(tmp_path):
     ("content", "message"),
     [
         (b"flops = 1e12", "link_bandwidth is missing"),
-        (b'base = "h200"', "unknown base 'h200'"),
+        (b'base = "h900"', "unknown base 'h900'"),
         (b'base = "h100"\nflop = 1', "unknown key 'flop'"),
         (b'base = "h100"\nflops = 0', "flops is 0"),
         (b'base = "h100"\nflops = nan', "flops is nan"),
@@ -102,7 +214,19 @@ def test_unknown_hardware(name, message):
         find_hardware(name)
 
 
-_ODD_VALUES = ["true", '"torus"', '"1GB"', '"h100"', "[1]", "{ x = 1 }", "{ x = -1 }", "{ x = {} }", "1979-05-27"]
+_ODD_VALUES = [
+    '"4x4"',
+    "{ f32 = 2 }",
+    "true",
+    '"torus"',
+    '"1GB"',
+    '"h100"',
+    "[1]",
+    "{ x = 1 }",
+    "{ x = -1 }",
+    "{ x = {} }",
+    "1979-05-27",
+]
 _VALUES = st.sampled_from(_ODD_VALUES) | st.integers(-2, 64).map(str) | st.floats().map(str) | st.text(max_size=4)
 
 
@@ -122,7 +246,8 @@ def test_any_file_is_refused_or_gives_finite_times(tmp_path, base, table):
 
 
 @pytest.mark.parametrize(
-    ("text", "amount"), [("80GB", 80e9), ("1.5 GiB", 1.5 * 2**30), ("512m", 512e6), ("1_000", 1000), ("8e10", 8e10)]
+    ("text", "amount"),
+    [(".5GB", 5e8), ("80GB", 80e9), ("1.5 GiB", 1.5 * 2**30), ("512m", 512e6), ("1_000", 1000), ("8e10", 8e10)],
 )
 def test_parse_bytes(text, amount):
     assert parse_bytes(text) == amount

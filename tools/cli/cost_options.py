@@ -28,6 +28,15 @@ hardware_option = click.option(
     callback=parsed_by(find_hardware),
     help=f"What the program runs on: {', '.join(presets())}, or a file of your own.",
 )
+topology_option = click.option(
+    "--topology", metavar="4x4x8", help="The chips of one slice of TPUs. The default is the most compact shape."
+)
+slices_option = click.option(
+    "--slices",
+    metavar="N",
+    type=int,
+    help="How many slices of TPUs, or nodes of GPUs. The default is as few as can be.",
+)
 memory_option = click.option(
     "--memory", metavar="BYTES", callback=parsed_by(parse_bytes), help="The most that a device may hold, such as 80GB."
 )

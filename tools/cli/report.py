@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from shardfold.api.report import Report
+from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.destinations import open_output
 from shardfold.dialect.io.reading import read_module
 from shardfold.dialect.io.sources import STANDARD_STREAM
 from shardfold.dialect.units import format_bytes, format_seconds, parse_seconds
-from shardfold.passes.cost.hardware import Hardware, parse_bytes
+from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes
 from shardfold.passes.report.analysis import analyze
 from shardfold.passes.report.records import Costs
 from shardfold.passes.report.text import DEFAULT_TOP, report_text
@@ -33,6 +34,8 @@ _STYLES: Mapping[str, Mapping[str, Any]] = {
 @click.command()
 @options.input_argument
 @cost_options.hardware_option
+@cost_options.topology_option
+@cost_options.slices_option
 @cost_options.trips_option
 @options.rules_option
 @click.option("--against", metavar="OTHER", help="Compare with another module.")
@@ -45,6 +48,8 @@ _STYLES: Mapping[str, Mapping[str, Any]] = {
 def report(
     source: str,
     hardware: Hardware,
+    topology: str | None,
+    slices: int | None,
     trips: int,
     rules: str | None,
     against: str | None,
@@ -66,6 +71,10 @@ def report(
         raise click.UsageError("--json and --html cannot both go to standard output")
     if html and Path(html).exists() and any(_is_same_file(html, other) for other in (source, against, rules)):
         raise click.UsageError(f"--html would overwrite the input {html}")
+    try:
+        hardware = find_hardware(hardware, topology, slices)
+    except ShardfoldError as error:
+        raise click.UsageError(error.args[0]) from None
 
     def costs_of(path: str) -> Costs:
         module = read_module(path)

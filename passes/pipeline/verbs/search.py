@@ -54,6 +54,7 @@ def optimize_module(
             planner = Planner(graph, setting)
             before = _figures_as_given(module, setting) if has_hints else Figures.of(planner.baseline)
             mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
+            setting.hardware.check(mesh)
             if mesh.device_count == 1:
                 raise Unplannable("the module has no mesh of several devices; `shardfold plan` can choose one")
             if options.only_advice and has_hints:
@@ -130,6 +131,7 @@ def plan_module(
         hint_count = drop_type_constraints(graph)
         original = _figures_as_given(module, setting) if options.ignore_annotations or hint_count else None
         meshes = _meshes_to_try(graph, setting, wanted, devices)
+        setting.hardware.check(*(shape for shapes in meshes for shape in shapes))
         planner = Planner(graph, setting)
         try:
             trial = planner.search(meshes, limit)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardfold.api.loading import copy_of
@@ -38,6 +39,8 @@ def report(
     module: ir.Module,
     *,
     hardware: str | os.PathLike[str] | Hardware = DEFAULT_HARDWARE,
+    topology: str | Sequence[int] | None = None,
+    slices: int | None = None,
     trips: int = 1,
     rules: UserRules = None,
     against: ir.Module | None = None,
@@ -47,6 +50,8 @@ def report(
     Args:
         module: A module, before or after propagation, or anything else that `load` takes.
         hardware: A preset's name, or the path of a TOML file.
+        topology: The chips of one slice of a torus, such as `"4x4x8"`. By default the most compact shape.
+        slices: How many slices, or nodes of GPUs, the network joins. By default as few as can be.
         trips: How often a loop runs whose bound is known only at run time.
         rules: As for `propagate`.
         against: Another module, to compare with.
@@ -56,7 +61,7 @@ def report(
     """
     if not isinstance(trips, int) or trips < 1:
         raise ShardfoldError(f"trips is {trips!r}, but must be a whole number, at least 1")
-    assumed = find_hardware(hardware)
+    assumed = find_hardware(hardware, topology, slices)
 
     def costs_of(source: ir.Module) -> Costs:
         copy = copy_of(source)

@@ -1,26 +1,87 @@
-"""Which hardware preset stands for JAX's devices."""
+"""What JAX's devices are, and how they are joined."""
 
+import dataclasses
+import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from shardfold.passes.cost.hardware import DEFAULT_HARDWARE
+import numpy as np
+from jax.experimental import mesh_utils
+from numpy.typing import NDArray
 
-# Parts of `device_kind`, the most specific first. A newer chip gets the nearest preset.
+from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware, find_hardware, presets
+from shardfold.passes.cost.hardware.torus import split_slices
+
+# Patterns for a whole `device_kind`. A PCIe or NVL card, or a MIG part of one, is not the chip of that name.
 _PRESETS = {
-    "tpu v5 lite": "tpu-v5e",
-    "tpu v5e": "tpu-v5e",
-    "tpu v4": "tpu-v4",
-    "tpu v6": "tpu-v6e",
-    "tpu": "tpu-v5p",
-    "a100": "a100",
-    "b200": "b200",
-    "b300": "b200",
-    "cpu": "cpu",
+    r"cpu": "cpu",
+    r"TPU v3": "tpu-v3",
+    r"TPU v4": "tpu-v4",
+    r"TPU v5(e| lite)": "tpu-v5e",
+    r"TPU v5p?": "tpu-v5p",
+    r"TPU v6(e| lite)": "tpu-v6e",
+    r"TPU7x": "tpu7x",
+    r"(NVIDIA|Tesla) T4": "t4",
+    r"NVIDIA L4": "l4",
+    r"(NVIDIA )?A100-SXM4-40GB": "a100-40gb",
+    r"(NVIDIA )?A100-SXM4-80GB": "a100",
+    r"NVIDIA H100( 80GB HBM3)?": "h100",
+    r"NVIDIA H200( 141GB HBM3e)?": "h200",
+    r"NVIDIA B200": "b200",
+    r"NVIDIA GB200": "gb200",
+    r"(AMD Instinct )?MI300X( OAM| VF)?": "mi300x",
 }
 
 
-def hardware_of(devices: Sequence[Any]) -> str:
+def hardware_of(devices: Sequence[Any], spec: Any = None) -> Hardware:
+    """The devices' chip, topology and slices. What a `spec`, as for `find_hardware`, says of those comes first."""
     if not devices:  # `jax.export` names none
-        return DEFAULT_HARDWARE
-    kind = devices[0].device_kind.lower()
-    return next((preset for part, preset in _PRESETS.items() if part in kind), "h100")
+        return find_hardware(spec or DEFAULT_HARDWARE)
+    hardware = find_hardware(spec or _preset_of(devices[0].device_kind))
+    sizes = _slice_sizes(devices)
+    is_described = hardware.topology or hardware.slices
+    if is_described or devices[0].platform != hardware.back_end or hardware.back_end == "cpu" or not sizes:
+        return hardware
+    size = len(devices) // len(sizes)
+    hardware = dataclasses.replace(hardware, slices=len(sizes), domain_size=max(hardware.domain_size, size))
+    if hardware.interconnect == "torus":
+        coordinates = np.array([device.coords for device in devices if _slice_of(device) == _slice_of(devices[0])])
+        topology = (np.ptp(coordinates, axis=0) + 1).tolist()
+        if math.prod(topology) * hardware.devices_per_chip == size:  # else they are scattered over the torus
+            return find_hardware(hardware, topology)
+    return hardware
+
+
+def device_grid(shape: Sequence[int], devices: Sequence[Any]) -> NDArray[Any]:
+    """The devices in JAX's order for a mesh of that shape. The outermost axes cross slices."""
+    slices = len(_slice_sizes(devices))
+    if slices <= 1 or devices[0].platform != "tpu":  # GPUs are numbered slice by slice
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    crossed = split_slices(shape, slices)
+    within = [size // count for size, count in zip(shape, crossed)]
+    return mesh_utils.create_hybrid_device_mesh(within, crossed, devices, allow_split_physical_axes=True)
+
+
+def _preset_of(kind: str) -> str:
+    for pattern, preset in _PRESETS.items():
+        if re.fullmatch(pattern, kind, re.IGNORECASE):
+            return preset
+    raise ShardfoldError(
+        f'no preset describes the device {kind!r}; give hardware="FILE.toml" with its flops, memory, memory_bandwidth'
+        f' and link_bandwidth, and base = "NAME" of the nearest preset: {", ".join(presets())}'
+    )
+
+
+def _slice_of(device: Any) -> int | None:
+    """JAX says it only where there may be several."""
+    return getattr(device, "slice_index", None)
+
+
+def _slice_sizes(devices: Sequence[Any]) -> list[int]:
+    """Empty if the slices are unequal, or if GPUs do not say theirs."""
+    sizes = Counter(map(_slice_of, devices))
+    is_known = devices[0].platform == "tpu" or None not in sizes
+    return list(sizes.values()) if is_known and len(set(sizes.values())) == 1 else []

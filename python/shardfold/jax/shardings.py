@@ -11,6 +11,7 @@ from shardfold.dialect.axes import Axis
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
+from shardfold.jax.devices import device_grid
 
 
 def named_sharding(sharding: Sharding, mesh: jax.sharding.Mesh | Sequence[Any] | None = None) -> NamedSharding:
@@ -44,7 +45,8 @@ def _mesh_of(mesh: Mesh, devices: Sequence[Any]) -> jax.sharding.Mesh:
     ids = mesh.device_ids or range(mesh.device_count)
     if max(ids) >= len(devices):
         raise ShardfoldError(f"the mesh ({mesh}) needs {max(ids) + 1} devices, and there are {len(devices)}")
-    grid = np.array([devices[index] for index in ids]).reshape([axis.size for axis in mesh.axes])
+    members, shape = [devices[index] for index in ids], [axis.size for axis in mesh.axes]
+    grid = np.reshape(members, shape) if mesh.device_ids else device_grid(shape, members)
     return jax.sharding.Mesh(grid, tuple(axis.name for axis in mesh.axes))
 
 
