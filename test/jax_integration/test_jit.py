@@ -1,14 +1,17 @@
 """`shardfold.jax.jit` does what `jax.jit` does, on a module that shardfold has rewritten."""
 
 import functools
+import gc
 import re
 import threading
+import weakref
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import io_callback
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -267,6 +270,96 @@ def test_a_failed_lowering_keeps_its_own_error(spy, x, w):
         jax.jit(lambda x, w: unlowerable.bind(shardfold.jax.jit(layer, rewrite=spy)(x, w)))(x, w)
     shardfold.jax.jit(layer, rewrite=spy)(x, w)
     assert len(spy.modules) == 1
+
+
+def test_the_module_of_a_failed_lowering_is_freed(x, w):
+    modules = []
+
+    def fail(context, value):
+        modules.append(weakref.ref(context.module_context.module))
+        raise NotImplementedError("unlowerable")
+
+    unlowerable = jax.extend.core.Primitive("unlowerable")
+    unlowerable.def_abstract_eval(lambda value: value)
+    jax.interpreters.mlir.register_lowering(unlowerable, fail)
+    with pytest.raises(NotImplementedError, match="unlowerable"):
+        jax.jit(lambda x, w: unlowerable.bind(shardfold.jax.jit(layer)(x, w)))(x, w)
+    gc.collect()
+    assert [module() for module in modules] == [None]
+
+
+def test_it_raises_if_jax_stops_reporting_the_end_of_a_lowering(monkeypatch, x, w):
+    shardfold.jax.jit(layer)(x, w)
+    monkeypatch.setattr("jax._src.dispatch.JAXPR_TO_MLIR_MODULE_EVENT", "/renamed")
+    with pytest.raises(shardfold.ShardfoldError, match="does not report the end of a lowering"):
+        shardfold.jax.jit(layer).lower(x, w)
+
+
+def test_a_fall_back_is_a_warning(x, w):
+    with pytest.warns(shardfold.ShardfoldWarning, match="what `propagate` gives"):
+        shardfold.jax.jit(layer).lower(x, w)
+
+
+@pytest.mark.parametrize("options", [{}, {"constraints_as_hints": True}, {"rewrite": "plan"}], ids=str)
+def test_keys_that_are_returned_stay_whole(options):
+    def function(w, x, key):
+        return layer(x, w) @ w.T, (jax.random.key(1), jax.random.split(key, 3), jax.random.fold_in(key, 1))
+
+    w, x = jax.device_put(np.ones((64, 128), "f4"), on("model", "data")), np.ones((256, 64), "f4")
+    arguments = w, jax.device_put(x, on("model")), jax.random.key(0)
+    (_, keys), (_, expected) = shardfold.jax.jit(function, **options)(*arguments), jax.jit(function)(*arguments)
+    assert all((key == expected_key).all() for key, expected_key in zip(keys, expected))
+
+
+def test_a_partitioners_callback_sees_the_layouts_that_jax_jit_gives_it():
+    seen = []
+
+    def partition(mesh, arguments, result):
+        seen.append([each.sharding.devices_indices_map(each.shape) for each in arguments])
+        return mesh, jnp.add, arguments[0].sharding, (arguments[0].sharding,) * 2
+
+    add = custom_partitioning(lambda a, b: a + b)
+    add.def_partition(partition, sharding_rule="i j, i j -> i j")
+
+    def function(x, w):
+        return add(x @ w, jnp.sin(x) @ w) @ w
+
+    x = jax.ShapeDtypeStruct((8, 4096), "f4", sharding=on(("data", "model")))
+    w = jax.ShapeDtypeStruct((4096, 4096), "f4", sharding=on(None, ("data", "model")))
+    sent = []
+    for jit in (jax.jit, shardfold.jax.jit):
+        lowered = jit(function, out_shardings=x.sharding).lower(x, w)
+        sent.append(shardfold.report(lowered).sent_bytes)
+        lowered.compile()
+    assert seen[0] == seen[-1] and len(seen) >= 2
+    assert sent[1] < sent[0]
+
+
+POD = jax.sharding.AbstractMesh((64,), ("x",), axis_types=(AxisType.Auto,))
+
+
+def on_pod(*shape):
+    return jax.ShapeDtypeStruct(shape, "f4", sharding=NamedSharding(POD, P("x")))
+
+
+@pytest.mark.parametrize(
+    "lower",
+    [
+        pytest.param(lambda f, *args: jax.export.export(f, platforms=["tpu"])(*args), id="export"),
+        pytest.param(lambda f, *args: f.trace(*args).lower(lowering_platforms=("tpu",)), id="lower"),
+    ],
+)
+def test_a_program_for_absent_devices_is_rewritten_within_the_limit(lower):
+    arguments = on_pod(64, 4096), on_pod(4096, 4096)
+    before, after = (lower(jit(layer), *arguments) for jit in (jax.jit, shardfold.jax.jit(hardware="tpu-v5p")))
+    assert shardfold.report(after).sent_bytes < shardfold.report(before).sent_bytes / 10
+    with pytest.raises(shardfold.ShardfoldError, match="no plan fits in 1 kB"):
+        lower(shardfold.jax.jit(layer, hardware="tpu-v5p", memory="1kB"), *arguments)
+
+
+def test_an_export_for_cuda_is_not_priced_as_the_local_cpus(x, w):
+    with pytest.warns(shardfold.ShardfoldWarning, match="no cuda device is at hand, so h100 was assumed"):
+        jax.export.export(shardfold.jax.jit(layer), platforms=["cuda"])(x, w)
 
 
 def test_rewrites_on_other_threads_and_after_listeners_are_cleared(spy, x, w):

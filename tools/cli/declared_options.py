@@ -1,6 +1,7 @@
 """A command's options, made from their declaration."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -22,7 +23,7 @@ def click_options(declaration: type[SearchOptions]) -> Callable[[Any], Any]:
 def check_usage(declaration: type[SearchOptions], given: dict[str, Any]) -> None:
     """A bad value is a bad command line, and fails before the module is read. A bad file of rules is bad input."""
     try:
-        declaration(**given | {"rules": None}).setting()
+        replace(declaration(**given), rules=None).setting()
     except ShardfoldError as error:
         raise click.UsageError(error.args[0]) from None
 

@@ -49,6 +49,8 @@ def optimize_module(
             arguments = _propagated_arguments(graph, setting)
             if options.constraints_as_hints:
                 drop_inner_annotations(graph)
+                # They may have been all that used some other mesh.
+                graph.source_shardings = dict.fromkeys(value.sharding for value in graph.values() if value.sharding)
             hint_count = drop_type_constraints(graph)
             has_hints = options.constraints_as_hints or hint_count > 0
             planner = Planner(graph, setting)

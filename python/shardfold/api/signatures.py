@@ -26,4 +26,4 @@ def taking(
     spread.__doc__ = "\n".join([inspect.getdoc(verb) or "", "", "Args:", "    module: From any context.", *entries])
     spread.__name__, spread.__qualname__, spread.__module__ = name, name, verb.__module__
     vars(spread)["__signature__"] = own.replace(parameters=parameters)
-    return spread
+    return cast(Callable[Concatenate[ir.Module, Fields], Returned], spread)

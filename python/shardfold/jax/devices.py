@@ -40,7 +40,7 @@ def hardware_of(devices: Sequence[Any], spec: Any = None) -> Hardware:
     """The devices' chip, topology and slices. What a `spec`, as for `find_hardware`, says of those comes first."""
     if not devices:  # `jax.export` names none
         return find_hardware(spec or DEFAULT_HARDWARE)
-    hardware = find_hardware(spec or _preset_of(devices[0].device_kind))
+    hardware = find_hardware(spec or preset_of(devices[0].device_kind))
     sizes = _slice_sizes(devices)
     is_described = hardware.topology or hardware.slices
     if is_described or devices[0].platform != hardware.back_end or hardware.back_end == "cpu" or not sizes:
@@ -65,7 +65,7 @@ def device_grid(shape: Sequence[int], devices: Sequence[Any]) -> NDArray[Any]:
     return mesh_utils.create_hybrid_device_mesh(within, crossed, devices, allow_split_physical_axes=True)
 
 
-def _preset_of(kind: str) -> str:
+def preset_of(kind: str) -> str:
     for pattern, preset in _PRESETS.items():
         if re.fullmatch(pattern, kind, re.IGNORECASE):
             return preset

@@ -12,7 +12,7 @@ and callbacks, and dispatch is JAX's own. A detour through `jax.export` has none
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,10 +21,11 @@ from jax.interpreters import ad, batching, mlir
 
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.jax.target import Target
 from shardfold.passes.graph.reader import top_level_ops
 
-Edit = Callable[[ir.Module, Sequence[Any]], None]
-"""Takes the module and the devices that it is lowered for."""
+Edit = Callable[[ir.Module, Target], None]
 
 _LOWERING_ENDED = "/jax/core/compile/jaxpr_to_mlir_module_duration"
 
@@ -36,8 +37,9 @@ def marked(results: Any, edit: Edit) -> Any:
 
 class _Pending(threading.local):
     def __init__(self) -> None:
-        # A stack, as a lowering rule may itself compile something.
-        self.edits: dict[ir.Module, tuple[Edit, Any]] = {}
+        # Several, as a lowering rule may itself compile something. A module that is never finished just dies.
+        self.edits: weakref.WeakKeyDictionary[ir.Module, tuple[Edit, Target]] = weakref.WeakKeyDictionary()
+        self.event_count = 0
 
 
 _pending = _Pending()
@@ -47,26 +49,46 @@ _listeners: weakref.WeakSet[Callable[..., None]] = weakref.WeakSet()
 
 def _lower_marker(rule_context: Any, operand: Any, *, edit: Edit) -> list[Any]:
     context = rule_context.module_context
-    _pending.edits[context.module] = edit, context.backend
+    if context.module not in _pending.edits:
+        _listen()
+    count = ir.IntegerAttr(context.module.operation.attributes["mhlo.num_partitions"]).value
+    devices = context.backend.devices() if context.backend else []
+    mesh = getattr(context.axis_context, "abstract_mesh", None)
+    _pending.edits[context.module] = edit, Target(count, context.platforms[0], devices, mesh)
+    return [operand]
+
+
+def _listen() -> None:
+    """Makes sure that the event will arrive, by lowering an empty function. Nothing else could notice its absence."""
     if not _listeners:
 
         def listener(event: str, duration_secs: float, **details: object) -> None:
             if event == _LOWERING_ENDED:
-                _edit_finished_module()
+                _pending.event_count += 1
+                _edit_finished_modules()
 
         _listeners.add(listener)
         jax.monitoring.register_event_duration_secs_listener(listener)
-    return [operand]
+
+    def shardfold_probe() -> None:
+        """A new function each time, which JAX cannot have cached."""
+
+    count = _pending.event_count
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        jax.jit(shardfold_probe).lower()
+    if _pending.event_count == count:
+        raise ShardfoldError(
+            f"JAX {jax.__version__} does not report the end of a lowering ({_LOWERING_ENDED}), so the program cannot"
+            " be rewritten; use a version of JAX that shardfold supports, or jax.jit"
+        )
 
 
-def _edit_finished_module() -> None:
-    module = next(reversed(_pending.edits), None)
+def _edit_finished_modules() -> None:
     # The event also comes for a lowering that failed, or that ran within ours.
-    if module is not None and _is_finished(module):
-        edit, backend = _pending.edits.pop(module)
-        count = ir.IntegerAttr(module.operation.attributes["mhlo.num_partitions"]).value
+    for module in [module for module in _pending.edits if _is_finished(module)]:
+        edit, target = _pending.edits.pop(module)
         with module.context, module.operation.location:
-            edit(module, backend.devices()[:count] if backend else [])
+            edit(module, target)
 
 
 def _is_finished(module: ir.Module) -> bool:

@@ -1,15 +1,16 @@
 """`shardfold.jax.jit`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from shardfold.dialect.bindings import ir
-from shardfold.dialect.rules.user import UserRules
+from shardfold.jax.following import origins_of, typed_as_planned
 from shardfold.jax.hook import marked
-from shardfold.jax.rewrites import Rewrite
+from shardfold.jax.rewrites import OPTION_NAMES, Rewrite
+from shardfold.jax.target import Target
 from shardfold.passes.forms.conversion import export_module
 from shardfold.passes.forms.reading import normalize
 
@@ -19,11 +20,6 @@ def jit(
     /,
     *,
     rewrite: str | Callable[[ir.Module], object] = "optimize",
-    hardware: Any = None,
-    memory: str | float | None = None,
-    constraints_as_hints: bool = False,
-    trips: int = 1,
-    rules: UserRules = None,
     **options: Any,
 ) -> Any:
     """Like `jax.jit`, but shardfold rewrites each module before XLA compiles it.
@@ -34,30 +30,33 @@ def jit(
     Args:
         fun: The function. Without it, `jit` returns a decorator.
         rewrite: `"optimize"`, `"plan"`, `"propagate"`, or a function that edits an `ir.Module` in the `sdy` form.
-        hardware: As for `shardfold.optimize`. By default that of the devices.
-        memory: As for `shardfold.optimize`.
-        constraints_as_hints: As for `shardfold.optimize`.
-        trips: As for `shardfold.optimize`.
-        rules: As for `shardfold.propagate`.
-        **options: Those of `jax.jit`, such as `in_shardings`, `static_argnames` and `donate_argnums`.
+        **options: Those of `shardfold.optimize`, such as `hardware` and `memory`, and those of `jax.jit`, such as
+            `in_shardings` and `donate_argnums`. The hardware is by default that of the devices. With the
+            `in_shardings` of a `shardfold.jax.plan` for this function, the defaults are the plan's.
 
     Raises:
         ShardfoldError: The rewrite is unknown; or, from a call or `.lower()`, it fails on the module.
     """
-    edit = functools.partial(_edit, Rewrite(rewrite, rules, hardware, memory, trips, constraints_as_hints))
+    ours = {name: options.pop(name) for name in OPTION_NAMES.intersection(options)}
+    asked = Rewrite(rewrite, ours)
 
     def decorate(fun: Callable[..., Any]) -> Any:
+        origins = origins_of(options.get("in_shardings"), fun) if rewrite in ("optimize", "plan") else []
+        planned = next(filter(None, origins), None)
+        # With its arguments and results chosen, what is left of a plan is what `optimize` searches.
+        edit = functools.partial(_edit, Rewrite("optimize", {**planned.options, **ours}) if planned else asked)
+
         # JAX reads the name and the signature, to resolve static and donated arguments.
         @functools.wraps(fun, updated=())
         def rewritten(*args: Any, **kwargs: Any) -> Any:
-            return marked(fun(*args, **kwargs), edit)
+            return marked(fun(*(typed_as_planned(args, origins) if planned else args), **kwargs), edit)
 
         return jax.jit(rewritten, **options)
 
     return decorate if fun is None else decorate(fun)
 
 
-def _edit(rewrite: Rewrite, module: ir.Module, devices: Sequence[Any]) -> None:
+def _edit(rewrite: Rewrite, module: ir.Module, target: Target) -> None:
     normalize(module.operation)
-    rewrite.apply(module, devices)
+    rewrite.apply(module, target)
     export_module(module.operation, "xla" if jax.config.jax_use_shardy_partitioner else "gspmd")

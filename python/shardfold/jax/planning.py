@@ -1,18 +1,28 @@
 """`shardfold.jax.plan`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+# mypy: allow-untyped-calls
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from shardfold.api import planning
 from shardfold.api.loading import load
-from shardfold.dialect.rules.user import UserRules
+from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.sharding import Sharding
 from shardfold.jax.devices import hardware_of
+from shardfold.jax.following import Origin, note_origin
+from shardfold.jax.rewrites import SHARED_NAMES
 from shardfold.jax.shardings import named_sharding
+from shardfold.jax.target import Target, platform_of
+from shardfold.passes.graph.lifetime import rewriting
+from shardfold.passes.pipeline.search_options import PlanOptions
+from shardfold.passes.planning.meshes import check_device_count, parse_mesh
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,7 +31,7 @@ class Plan:
 
     in_shardings: tuple[Any, ...]  # a pytree of NamedSharding per argument
     out_shardings: Any
-    mesh: jax.sharding.Mesh
+    mesh: Mesh | AbstractMesh  # abstract if its devices are not at hand
     result: planning.Result
 
     def __repr__(self) -> str:
@@ -31,54 +41,129 @@ class Plan:
 def plan(
     fun: Callable[..., Any],
     *args: Any,
-    mesh: jax.sharding.Mesh | Mapping[str, int] | None = None,
-    devices: Sequence[Any] | None = None,
-    hardware: Any = None,
-    memory: str | float | None = None,
+    mesh: Mesh | AbstractMesh | Mapping[str, int] | None = None,
+    devices: Sequence[Any] | int | None = None,
     donate_argnums: int | Sequence[int] = (),
-    ignore_annotations: bool = False,
-    trips: int = 1,
-    rules: UserRules = None,
+    **options: Any,
 ) -> Plan:
-    """Chooses how to shard a function's arguments and results, without running it.
+    """Chooses how to shard a function's arguments and results, without running it and with no need of the devices.
 
     `shardfold.jax.jit(fun, in_shardings=plan.in_shardings, out_shardings=plan.out_shardings)` then follows the plan
-    inside the function too. `jax.jit` accepts them as well, but leaves the inside to XLA's propagation.
+    inside the function too. `jax.jit` leaves the inside to XLA's propagation, or to the types of Explicit axes.
 
     Args:
         fun: A function of pytrees of arrays. Bind any static arguments first.
-        *args: Arrays or `jax.ShapeDtypeStruct`s. Those that have a `NamedSharding` keep it.
-        mesh: A JAX mesh, or its shape. Without one, the shape is chosen too.
-        devices: Those to use, if `mesh` does not say. By default `jax.devices()`.
-        hardware: As for `shardfold.plan`. By default that of the devices.
-        memory: As for `shardfold.plan`.
+        *args: Arrays or `jax.ShapeDtypeStruct`s. Those that have a `NamedSharding` keep it, and its memory kind.
+        mesh: A JAX mesh, an `AbstractMesh` or a shape. By default that of `jax.set_mesh`; else the shape is chosen too.
+        devices: Those to use, or their number, if `mesh` does not say. By default `jax.devices()`.
         donate_argnums: As for `jax.jit`. Donated state comes back sharded as it went in, and is held only once.
-        ignore_annotations: As for `shardfold.plan`.
-        trips: As for `shardfold.plan`.
-        rules: As for `shardfold.plan`.
+        **options: The rest of `shardfold.plan`'s. The hardware is by default that of the devices.
     """
-    where = mesh if isinstance(mesh, jax.sharding.Mesh) else list(devices or jax.devices())
-    members = list(where.devices.flat) if isinstance(where, jax.sharding.Mesh) else where
-    lowered = jax.jit(fun, donate_argnums=donate_argnums, keep_unused=True).lower(*args)
-    result = planning.plan(
-        load(lowered),
-        hardware or hardware_of(members),
-        memory,
-        mesh=mesh,
-        devices=len(members) if mesh is None else None,
-        ignore_annotations=ignore_annotations,
-        trips=trips,
-        rules=rules,
-    )
-    replicated = named_sharding(Sharding.empty(result.mesh, 0), where)
+    chosen = PlanOptions(**options)
+    if mesh is None and devices is None:
+        mesh = _mesh_in_context()
+    count = _device_count(mesh, devices)
+    members = _devices_at_hand(mesh, devices, count)
+    if members:
+        hardware, platforms = hardware_of(members, chosen.hardware), None
+    else:
+        # A pod of CPUs is not what someone with a laptop means.
+        local = jax.default_backend()
+        platform = {"cpu": "tpu", "gpu": "cuda"}.get(local, local)
+        hardware = Target(count, platform, jax.devices(), mesh).hardware(chosen.hardware)
+        platforms = (platform_of(hardware),)
+    with _tracing_on(mesh, args):
+        traced = jax.jit(fun, donate_argnums=donate_argnums, keep_unused=True).trace(*args)
+        lowered = traced.lower(lowering_platforms=platforms)
+    sizes = mesh.shape if isinstance(mesh, Mesh | AbstractMesh) else mesh
+    search = replace(chosen, hardware=hardware, mesh=sizes, devices=None if mesh else count)
+    _open_inferred_shardings(module := load(lowered), args)
+    result = planning.plan_with(module, search)
 
-    def like(tree: Any, shardings: Sequence[Sharding | None]) -> Any:
-        leaves = jax.tree.leaves(tree)
-        # Tokens come before the arrays, and a random key has a last dimension that JAX does not show.
-        specs = [named_sharding(each, where).spec if each else () for each in shardings[len(shardings) - len(leaves) :]]
-        trimmed = [PartitionSpec(*spec[: jax.numpy.ndim(leaf)]) for leaf, spec in zip(leaves, specs)]  # type: ignore[no-untyped-call]
-        return jax.tree.unflatten(jax.tree.structure(tree), [NamedSharding(replicated.mesh, spec) for spec in trimmed])
+    if not isinstance(mesh, Mesh | AbstractMesh):
+        shape = {axis.name: axis.size for axis in result.mesh.axes}
+        mesh = named_sharding(Sharding.empty(result.mesh, 0), members).mesh if members else _abstract_mesh(shape)
+    main = ir.SymbolTable(result.module.operation)["main"].attributes
+    inputs = _shardings_like(args, result.argument_shardings, main.get("arg_attrs"), mesh)
+    outputs = _shardings_like(lowered.out_info, result.result_shardings, main.get("res_attrs"), mesh)
+    followed = {name: getattr(search, name) for name in SHARED_NAMES}
+    followed["constraints_as_hints"] = search.ignore_annotations
+    for sharding, aval in zip(jax.tree.leaves(inputs), traced.jaxpr.in_avals):
+        note_origin(sharding, Origin(fun, followed, aval.sharding.spec))
+    return Plan(inputs, outputs, mesh, result)
 
-    assert isinstance(replicated.mesh, jax.sharding.Mesh)
-    inputs, outputs = like(args, result.argument_shardings), like(lowered.out_info, result.result_shardings)
-    return Plan(inputs, outputs, replicated.mesh, result)
+
+def _mesh_in_context() -> Mesh | AbstractMesh | None:
+    meshes = jax.sharding.get_mesh(), jax.sharding.get_abstract_mesh()
+    return next((mesh for mesh in meshes if not mesh.empty), None)
+
+
+def _device_count(mesh: Any, devices: Sequence[Any] | int | None) -> int:
+    if mesh is None:
+        count = len(devices) if isinstance(devices, Sequence) else jax.device_count() if devices is None else devices
+        check_device_count(count, "the number of devices")
+        return count
+    count = parse_mesh(getattr(mesh, "shape", mesh)).device_count
+    if isinstance(devices, int) and devices != count:
+        raise ShardfoldError(f"the mesh has {count} devices, and not {devices}")
+    return count
+
+
+def _devices_at_hand(mesh: Any, devices: Sequence[Any] | int | None, count: int) -> list[Any]:
+    """None for an abstract mesh, or if JAX has too few."""
+    if isinstance(mesh, Mesh | AbstractMesh):
+        return list(mesh.devices.flat) if isinstance(mesh, Mesh) else []
+    if devices is None or isinstance(devices, int):
+        return jax.devices()[:count] if count <= jax.device_count() else []
+    if len(devices) < count:
+        raise ShardfoldError(f"the mesh needs {count} devices, and {len(devices)} were given")
+    return list(devices)[:count]
+
+
+def _abstract_mesh(shape: Mapping[str, int]) -> AbstractMesh:
+    return AbstractMesh(tuple(shape.values()), tuple(shape), axis_types=(AxisType.Auto,) * len(shape))
+
+
+@contextmanager
+def _tracing_on(mesh: Any, args: Any) -> Iterator[None]:
+    """Lets the function name the mesh's axes. Arguments that lie on another mesh are traced as they are."""
+    if isinstance(mesh, Mapping):
+        mesh = _abstract_mesh(mesh)
+    shardings = [getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(args)]
+    own = {sharding.mesh.abstract_mesh for sharding in shardings if isinstance(sharding, NamedSharding)}
+    if isinstance(mesh, Mesh | AbstractMesh) and own <= {mesh.abstract_mesh}:
+        with jax.set_mesh(mesh if isinstance(mesh, Mesh) else None), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            yield
+    else:
+        yield
+
+
+def _open_inferred_shardings(module: ir.Module, args: Any) -> None:
+    """On Explicit axes JAX annotates every argument and result with its type, where the user asked for nothing."""
+    leaves = jax.tree.leaves(args)
+    with rewriting(module.operation) as graph:
+        (main,) = graph.entry_functions()
+        arguments = zip(main.body.arguments[len(main.body.arguments) - len(leaves) :], leaves)
+        unplaced = [
+            value for value, leaf in arguments if not isinstance(getattr(leaf, "sharding", None), NamedSharding)
+        ]
+        for value in (*unplaced, *main.results):
+            if value.sharding and value.sharding.mesh.axes and value.type.rank:
+                value.sharding = Sharding.empty(value.sharding.mesh, value.type.rank)
+
+
+def _shardings_like(tree: Any, shardings: Sequence[Sharding | None], attributes: Any, mesh: Mesh | AbstractMesh) -> Any:
+    """`shardings` and `attributes` are those of main's arguments or results."""
+    leaves, structure = jax.tree.flatten(tree)
+    named = []
+    # Tokens come before the arrays, and a random key has a last dimension that JAX does not show.
+    for index, leaf in enumerate(leaves, len(shardings) - len(leaves)):
+        sharding = shardings[index]
+        spec = named_sharding(sharding, mesh).spec[: jax.numpy.ndim(leaf)] if sharding else ()
+        kind = (
+            attributes[index]["mhlo.memory_kind"].value
+            if attributes and "mhlo.memory_kind" in attributes[index]
+            else None
+        )
+        named.append(NamedSharding(mesh, PartitionSpec(*spec), memory_kind=kind))
+    return jax.tree.unflatten(structure, named)

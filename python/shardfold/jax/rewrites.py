@@ -1,19 +1,19 @@
 """The rewrites that `jit` can apply."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from shardfold.api.planning import optimize, plan
+from shardfold.api.planning import optimize_with, plan_with
 from shardfold.api.propagation import propagate
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
-from shardfold.dialect.rules.user import UserRules
-from shardfold.jax.devices import hardware_of
-from shardfold.passes.cost.hardware import DEFAULT_HARDWARE
-from shardfold.passes.planning.setting import Setting
+from shardfold.jax.target import Target
+from shardfold.passes.pipeline.search_options import OptimizeOptions, PlanOptions, SearchOptions
 
 NAMES = ("optimize", "plan", "propagate")
+OPTION_NAMES = frozenset(field.name for field in fields(OptimizeOptions))
+SHARED_NAMES = frozenset(field.name for field in fields(SearchOptions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +21,28 @@ class Rewrite:
     """What the user asked for. It is checked when `jit` is called, and applied at each lowering."""
 
     choice: str | Callable[[ir.Module], object]
-    rules: UserRules
-    hardware: Any
-    memory: str | float | None
-    trips: int
-    constraints_as_hints: bool
+    options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         if not callable(self.choice) and self.choice not in NAMES:
             names = ", ".join(map(repr, NAMES))
             raise ShardfoldError(f"rewrite={self.choice!r} is unknown; give {names} or a function that edits a module")
-        Setting.of(self.hardware or DEFAULT_HARDWARE, self.memory, self.trips, self.rules)
+        for name, value in self.options.items():
+            if self.choice == "plan" and value and name not in SHARED_NAMES:
+                raise ShardfoldError(f"{name}= is an option of rewrite='optimize', and not of rewrite='plan'")
+        options = OptimizeOptions(**self.options)
+        # A topology can be judged only once the chip is known.
+        (options if options.hardware else replace(options, topology=None)).setting()
 
-    def apply(self, module: ir.Module, devices: Sequence[Any]) -> None:
-        """Edits the module in place, from and to the `sdy` form.
-
-        The devices are as many and of the same kind as those that will run it. `jax.export` gives none.
-        """
-        hardware, hints = self.hardware or hardware_of(devices), self.constraints_as_hints
-        shared: dict[str, Any] = {"trips": self.trips, "rules": self.rules}
+    def apply(self, module: ir.Module, target: Target) -> None:
+        """Edits the module in place, from and to the `sdy` form."""
         if callable(self.choice):
             self.choice(module)
-        elif self.choice == "propagate" or len(devices) == 1:
-            propagate(module, rules=self.rules)
-        elif self.choice == "plan":
-            plan(module, hardware, self.memory, **shared)
+        elif self.choice == "propagate" or (target.device_count == 1 and not self.options.get("memory")):
+            propagate(module, rules=self.options.get("rules"))
         else:
-            optimize(module, hardware, self.memory, constraints_as_hints=hints, advice=False, **shared)
+            options = {**self.options, "hardware": target.hardware(self.options.get("hardware"))}
+            if self.choice == "plan":
+                plan_with(module, PlanOptions(**{name: options[name] for name in SHARED_NAMES & set(options)}))
+            else:
+                optimize_with(module, OptimizeOptions(**options))

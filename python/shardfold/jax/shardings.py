@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from shardfold.dialect.axes import Axis
 from shardfold.dialect.diagnostics import ShardfoldError
@@ -14,29 +14,34 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.jax.devices import device_grid
 
 
-def named_sharding(sharding: Sharding, mesh: jax.sharding.Mesh | Sequence[Any] | None = None) -> NamedSharding:
+def named_sharding(
+    sharding: Sharding, mesh: jax.sharding.Mesh | AbstractMesh | Sequence[Any] | None = None
+) -> NamedSharding:
     """The sharding that puts the same data on each device. Open dimensions count as closed.
 
     JAX has no sub-axes, so an axis of which the sharding uses a part is split: `x` becomes `x.0` and `x.1`.
 
     Args:
         sharding: Ours.
-        mesh: A JAX mesh with the same axes, or the devices to make one of. The default is `jax.devices()`.
+        mesh: A JAX mesh with the same axes, abstract or not, or the devices to make one of. By default `jax.devices()`.
 
     Raises:
         ShardfoldError: The mesh differs, there are too few devices, or the sharding has unreduced axes.
     """
     if sharding.unreduced:
         raise ShardfoldError(f"{sharding} describes partial results, which no array can be placed as")
-    if not isinstance(mesh, jax.sharding.Mesh):
+    if not isinstance(mesh, jax.sharding.Mesh | AbstractMesh):
         mesh = _mesh_of(sharding.mesh, jax.devices() if mesh is None else mesh)
     elif list(mesh.shape.items()) != [(axis.name, axis.size) for axis in sharding.mesh.axes]:
         raise ShardfoldError(f"the sharding is for a mesh of {sharding.mesh}, and not of {dict(mesh.shape)}")
     names = _part_names(sharding)
     if len(names) > len(mesh.shape):
         types = dict(zip(mesh.axis_names, mesh.axis_types))
-        devices = mesh.devices.reshape([part.size for part in names])
-        mesh = jax.sharding.Mesh(devices, tuple(names.values()), tuple(types[part.name] for part in names))
+        shape, kinds = tuple(part.size for part in names), tuple(types[part.name] for part in names)
+        if isinstance(mesh, AbstractMesh):
+            mesh = AbstractMesh(shape, tuple(names.values()), kinds)
+        else:
+            mesh = jax.sharding.Mesh(mesh.devices.reshape(shape), tuple(names.values()), kinds)
     dims = [tuple(names[part] for axis in axes for part in names if axis.contains(part)) for axes in sharding.layout]
     return NamedSharding(mesh, PartitionSpec(*(dim or None for dim in dims)))  # type: ignore[no-untyped-call]
 
