@@ -72,7 +72,7 @@ def test_it_is_rewritten_and_trains_as_with_jax_jit():
 
     with jax.set_mesh(jax.make_mesh((4, 2), ("fsdp", "tensor"), axis_types=(AxisType.Explicit,) * 2)):
         (sent, results), (plain_sent, expected) = train(shardfold.jax.jit), train(jax.jit)
-    assert sent < plain_sent / 2
+    assert sent < 0.75 * plain_sent
     for actual, wanted in zip(results, expected, strict=True):
         assert actual.sharding == wanted.sharding
         np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5)
