@@ -325,7 +325,7 @@ def test_a_partitioners_callback_sees_the_layouts_that_jax_jit_gives_it():
         return add(x @ w, jnp.sin(x) @ w) @ w
 
     x = jax.ShapeDtypeStruct((8, 4096), "f4", sharding=on(("data", "model")))
-    w = jax.ShapeDtypeStruct((4096, 4096), "f4", sharding=on(None, ("data", "model")))
+    w = jax.ShapeDtypeStruct((4096, 4096), "f4", sharding=on(("data", "model")))
     sent = []
     for jit in (jax.jit, shardfold.jax.jit):
         lowered = jit(function, out_shardings=x.sharding).lower(x, w)
