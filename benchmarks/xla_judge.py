@@ -9,7 +9,6 @@ model. Everything but memory is read from the HLO as it leaves the partitioner, 
 import json
 import math
 import os
-import re
 import sys
 import tempfile
 from collections import Counter
@@ -18,9 +17,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import shardfold
-from benchmarks.hlo_text import Instruction, Program, integers, parse_hlo
 from shardfold.api.xla import compile_module
 from shardfold.dialect.bindings import ir, sdy
+from shardfold.passes.compiling.groups import groups_of
+from shardfold.passes.compiling.hlo_text import Instruction, Program, parse_hlo
+from shardfold.passes.compiling.kernels import flops_of
 
 # Those of the `ring` preset.
 PEAK_FLOPS = 459e12
@@ -63,7 +64,7 @@ def measure(source: "ir.Module | str | bytes | os.PathLike[str]") -> Verdict:
             sent += sent_once * times
             counts[kind] += times
         else:
-            flops += _flops(instruction) * times
+            flops += flops_of(instruction) * times
     return Verdict(int(sent), flops, flops / PEAK_FLOPS + sent / BANDWIDTH, executable.memory_bytes, dict(counts))
 
 
@@ -75,53 +76,24 @@ def _device_count(module: ir.Module) -> int:
 
 
 def _executed(program: Program, body: list[Instruction], times: int) -> Iterator[tuple[Instruction, int]]:
-    """Every branch counts. A loop's trips are the largest constant in its condition, which is right for a scan."""
+    """Every branch counts."""
     for instruction in body:
         yield instruction, times
         if instruction.opcode == "while":
-            condition, loop_body = (program.called(instruction.option(key))[0] for key in ("condition", "body"))
-            bounds = [int(each.literal) for each in condition if each.opcode == "constant" and each.literal.isdigit()]
-            yield from _executed(program, loop_body, times * max([1, *bounds]))
+            [loop_body] = program.called(instruction.option("body"))
+            yield from _executed(program, loop_body, times * (program.trips(instruction) or 1))
         elif instruction.opcode in ("call", "conditional"):
             for callee in program.called(instruction.options):
                 yield from _executed(program, callee, times)
 
 
 def _collective(instruction: Instruction, devices: int) -> tuple[str, float]:
-    kind, size, group = instruction.opcode, instruction.byte_count, _group_size(instruction) or devices
+    kind, size, group = instruction.opcode, instruction.byte_count, groups_of(instruction, devices).shape[1]
     # TPU and GPU back ends fuse an all-reduce with the slice that alone uses it.
     match instruction.users:
         case [user] if (kind, user.opcode) == ("all-reduce", "dynamic-slice") and user.byte_count <= size / group:
             kind, size = "reduce-scatter", size / group
     return kind, size * _SENT_PER_BYTE[kind](group)
-
-
-def _group_size(instruction: Instruction) -> int:
-    """Groups are written as lists of devices, as a reshaped iota, or as axes of a mesh. Zero means all devices."""
-    groups = instruction.options.partition("replica_groups=")[2]
-    if groups.startswith("["):
-        return integers(groups)[1]
-    members = groups.partition("{")[2].partition("}")[0]
-    if not groups.startswith("mesh"):
-        return len(integers(members))
-    size = 1
-    for axis in members.split(","):
-        name, _, part = axis.strip().partition(":")
-        size *= integers(part or re.split(f"{re.escape(name)}=", groups)[1])[1 if part else 0]
-    return size
-
-
-def _flops(instruction: Instruction) -> int:
-    if instruction.opcode not in ("dot", "convolution"):
-        return 0
-    results = math.prod(instruction.arrays[0].shape)
-    lhs, rhs = (operand.shape for operand in instruction.operands[:2])
-    if instruction.opcode == "dot":
-        return 2 * results * math.prod(lhs[dim] for dim in integers(instruction.option("lhs_contracting_dims")))
-    kernel_labels = instruction.option("dim_labels").partition("_")[2]
-    taps = math.prod(size for size, label in zip(rhs, kernel_labels) if label != "o")
-    # The zeros that dilate an input cost nothing.
-    return 2 * results * taps // math.prod(integers(instruction.option("lhs_dilate")))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardfold.api.checking.isolation import fatal_line
+from shardfold.passes.compiling.isolation import fatal_line
 
 T = TypeVar("T")
 

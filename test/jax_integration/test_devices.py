@@ -9,7 +9,8 @@ from jax.experimental import mesh_utils
 
 from shardfold import ShardfoldError
 from shardfold.dialect.mesh import Mesh
-from shardfold.jax.devices import device_grid, hardware_of
+from shardfold.jax.devices import hardware_of
+from shardfold.passes.cost.hardware.device_order import device_grid
 
 
 @dataclass(frozen=True)

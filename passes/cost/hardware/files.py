@@ -85,6 +85,10 @@ def _entry(key: str, value: Any, inherited: Any) -> object:
         if value not in _CHOICES[key]:
             raise ShardfoldError(f"{key} is {value!r}, but must be one of {', '.join(map(repr, _CHOICES[key]))}")
         return value
+    if key == "compiler_target":
+        if not isinstance(value, str):
+            raise ShardfoldError(f'compiler_target is {value!r}, but must be a name such as "sm_90" or "v5p"')
+        return value
     if key == "axis_bandwidth":
         if not isinstance(value, dict):
             raise ShardfoldError("axis_bandwidth must be a table of mesh axes, such as { data = 5e10 }")

@@ -42,6 +42,7 @@ class Hardware:
     flops: float
     link_bandwidth: float
     back_end: str = "cpu"
+    compiler_target: str = ""
     memory: float = math.inf
     memory_bandwidth: float = math.inf
     flops_share: float = 1

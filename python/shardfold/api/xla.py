@@ -3,20 +3,19 @@
 XLA may abort the process on a module in the `sdy` form: export it first.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.backend import get_compile_options
-from jaxlib import lapack, xla_client
+from jaxlib import xla_client
 from numpy.typing import NDArray
 
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.factors import Shape
 from shardfold.dialect.io.writing import to_bytecode
+from shardfold.passes.compiling.xla import cpu_devices, held_bytes, partitioning_options
 
 Array = NDArray[Any]
 
@@ -34,9 +33,7 @@ class Executable:
     @property
     def memory_bytes(self) -> int:
         """Arguments, results and temporaries of one device."""
-        stats = self.loaded.get_compiled_memory_stats()
-        held = stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
-        return int(held + stats.temp_size_in_bytes)
+        return held_bytes(self.loaded)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Takes and gives whole arrays, which it splits and joins as the program's shardings say."""
@@ -76,31 +73,15 @@ class Executable:
 
 def compile_module(module: ir.Module, device_count: int, flags: Mapping[str, Any] | None = None) -> Executable:
     """`flags` are XLA's debug options, such as `{"xla_dump_to": directory}`."""
-    client = _client(device_count)
-    devices = client.devices()
-    options = get_compile_options(
-        num_replicas=1,
-        num_partitions=device_count,
-        device_assignment=np.arange(device_count).reshape(1, -1),
-        env_options_overrides=dict(flags or {}),
-    )
+    devices = cpu_devices(device_count)
+    options = partitioning_options(devices, flags or {})
     main: Any = ir.SymbolTable(module.operation)["main"]
     function_type = main.attributes["function_type"].value
-    build = options.executable_build_options
-    build.use_spmd_partitioning = build.use_shardy_partitioner = True
-    build.allow_spmd_sharding_propagation_to_output = [True]
     try:
-        loaded = client.compile_and_load(to_bytecode(module), xla_client.DeviceList(tuple(devices)), options)
+        loaded = devices[0].client.compile_and_load(to_bytecode(module), xla_client.DeviceList(tuple(devices)), options)
     except jax.errors.JaxRuntimeError as error:
         raise ShardfoldError(f"XLA cannot compile the module: {error}") from None
     return Executable(loaded, devices, [tuple(result.shape) for result in function_type.results])
-
-
-@functools.cache
-def _client(device_count: int) -> Any:
-    # JAX loads LAPACK when it lowers a call of it, and a call without that crashes.
-    lapack.prepare_lapack_call("getrf_ffi", np.dtype(np.float32))  # type: ignore[no-untyped-call]
-    return xla_client.make_cpu_client(num_devices=device_count)
 
 
 def _tiles(sharding: Any, shape: Shape, device_count: int) -> tuple[Shape, list[tuple[Any, ...]]]:

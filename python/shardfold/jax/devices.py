@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jax.experimental import mesh_utils
-from numpy.typing import NDArray
 
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware, find_hardware, presets
-from shardfold.passes.cost.hardware.torus import split_slices
+from shardfold.passes.cost.hardware.device_order import slice_of
 
 # Patterns for a whole `device_kind`. A PCIe or NVL card, or a MIG part of one, is not the chip of that name.
 _PRESETS = {
@@ -48,21 +46,11 @@ def hardware_of(devices: Sequence[Any], spec: Any = None) -> Hardware:
     size = len(devices) // len(sizes)
     hardware = dataclasses.replace(hardware, slices=len(sizes), domain_size=max(hardware.domain_size, size))
     if hardware.interconnect == "torus":
-        coordinates = np.array([device.coords for device in devices if _slice_of(device) == _slice_of(devices[0])])
+        coordinates = np.array([device.coords for device in devices if slice_of(device) == slice_of(devices[0])])
         topology = (np.ptp(coordinates, axis=0) + 1).tolist()
         if math.prod(topology) * hardware.devices_per_chip == size:  # else they are scattered over the torus
             return find_hardware(hardware, topology)
     return hardware
-
-
-def device_grid(shape: Sequence[int], devices: Sequence[Any]) -> NDArray[Any]:
-    """The devices in JAX's order for a mesh of that shape. The outermost axes cross slices."""
-    slices = len(_slice_sizes(devices))
-    if slices <= 1 or devices[0].platform != "tpu":  # GPUs are numbered slice by slice
-        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
-    crossed = split_slices(shape, slices)
-    within = [size // count for size, count in zip(shape, crossed)]
-    return mesh_utils.create_hybrid_device_mesh(within, crossed, devices, allow_split_physical_axes=True)
 
 
 def preset_of(kind: str) -> str:
@@ -75,13 +63,8 @@ def preset_of(kind: str) -> str:
     )
 
 
-def _slice_of(device: Any) -> int | None:
-    """JAX says it only where there may be several."""
-    return getattr(device, "slice_index", None)
-
-
 def _slice_sizes(devices: Sequence[Any]) -> list[int]:
     """Empty if the slices are unequal, or if GPUs do not say theirs."""
-    sizes = Counter(map(_slice_of, devices))
+    sizes = Counter(map(slice_of, devices))
     is_known = devices[0].platform == "tpu" or None not in sizes
     return list(sizes.values()) if is_known and len(set(sizes.values())) == 1 else []

@@ -11,7 +11,7 @@ from shardfold.dialect.axes import Axis
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
-from shardfold.jax.devices import device_grid
+from shardfold.passes.cost.hardware.device_order import device_grid
 
 
 def named_sharding(
