@@ -1,17 +1,19 @@
 """Converts meshes, shardings and rules to and from `sdy` attributes. Needs a current MLIR context."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardfold.dialect.axes import Axis
+from shardfold.dialect.axes import Axes, Axis
 from shardfold.dialect.bindings import ir, sdy
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.factors import Factor, Kind, Rule
 from shardfold.dialect.mesh import Mesh
-from shardfold.dialect.sharding import Dim, Sharding
+from shardfold.dialect.sharding import Dim, Layout, Sharding
 
 SHARDING = "sdy.sharding"
 SHARDING_RULE = "sdy.sharding_rule"
+_AXIS_LIST = re.compile(r'\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\}')
 
 
 class UnreadableAttribute(str):
@@ -92,6 +94,21 @@ def sharding_attributes_in(attribute: ir.Attribute) -> list[ir.Attribute]:
 
 def axis_attribute(axis: Axis) -> Any:
     return sdy.AxisRefAttr.get(axis.name, None if axis.is_whole else sdy.SubAxisInfoAttr.get(axis.pre_size, axis.size))
+
+
+def read_axis_lists(attribute: ir.Attribute, mesh: Mesh) -> Layout:
+    """Each `{...}` in a collective's attribute, for which the bindings have no class."""
+    lists = ", ".join(_AXIS_LIST.findall(str(attribute)))
+    return read_sharding(ir.Attribute.parse(f"#sdy.sharding<@mesh, [{lists}]>"), {"mesh": mesh}).layout
+
+
+def axis_text(axis: Axis) -> str:
+    """For an attribute that only MLIR's parser can build: its own printer escapes the name."""
+    return str(axis_attribute(axis)).removeprefix("#sdy<axis_ref").removesuffix(">")
+
+
+def axis_list_text(axes: Axes) -> str:
+    return "{" + ", ".join(map(axis_text, axes)) + "}"
 
 
 def sharding_attribute(sharding: Sharding) -> Any:

@@ -13,6 +13,7 @@ from shardfold.passes.shardy.exporting.calls import (
     set_function_results,
 )
 from shardfold.passes.shardy.exporting.cleanup import drop_rules, erase_dead_ops, merge_constants, remove_markers
+from shardfold.passes.shardy.exporting.collectives import simplify_collectives
 from shardfold.passes.shardy.exporting.reshards import insert_minimal_reshards, reshard_single_device_ops
 
 
@@ -36,4 +37,6 @@ def export_graph(graph: Graph, rules: RuleBook, *, like_shardy: bool, merge_copi
     reshard_call_operands(graph)
     insert_minimal_reshards(graph, rules)
     erase_dead_ops(graph)
+    if simplify_collectives(graph):
+        erase_dead_ops(graph)
     drop_rules(graph)

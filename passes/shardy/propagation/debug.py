@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from shardfold.dialect import ops
-from shardfold.dialect.attributes import axis_attribute
+from shardfold.dialect.attributes import axis_text
 from shardfold.dialect.axes import Axis
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.sharding import Sharding
@@ -127,8 +127,6 @@ def _edges_attribute(records: dict[Axis, _Record], operand_count: int) -> ir.Att
 
     steps: dict[int, list[str]] = defaultdict(list)
     for axis, (step, source, targets) in sorted(records.items(), key=lambda item: (item[1].step, item[0])):
-        # The bindings cannot build this attribute, so MLIR's own printer escapes the axis for its parser.
-        spelling = str(axis_attribute(axis)).removeprefix("#sdy<axis_ref").removesuffix(">")
-        steps[step].append(f"{{{spelling} = {node(source)} -> [{', '.join(map(node, targets))}]}}")
+        steps[step].append(f"{{{axis_text(axis)} = {node(source)} -> [{', '.join(map(node, targets))}]}}")
     entries = ", ".join(f"{{step-{step} = [{', '.join(moves)}]}}" for step, moves in steps.items())
     return ir.Attribute.parse(f"#sdy.propagation_edges<[{entries}]>")
