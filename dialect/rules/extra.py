@@ -21,6 +21,7 @@ extra_rule("stablehlo.batch_norm_training", "stablehlo.batch_norm_grad")(contrac
 @extra_rule(
     *[f"@mhlo.{name}" for name in ("tan", "acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")],
     *[f"@{platform}_threefry2x32{suffix}" for platform in ("cu", "hip") for suffix in ("", "_ffi")],
+    "@annotate_device_placement",  # XLA makes it @MoveToHost or @MoveToDevice before it propagates
     *("@X64Combine", "@X64SplitHigh", "@X64SplitLow", "mhlo.erf", "mhlo.copy"),
 )
 def same_shape_call(op: OpFacts) -> Rule | None:

@@ -1,8 +1,8 @@
 """Propagates in the order in which XLA would, but leaves the module's functions as they are.
 
 A conflict goes to whichever sharding arrives first, and XLA runs Shardy on the program as it comes back from HLO:
-calls inlined, and some ops spelled differently. In any other order, annotations that were tuned against XLA can give
-a much slower program.
+calls inlined, ops depth first, and some spelled differently. In any other order, annotations that were tuned against
+XLA can give a much slower program.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.diagnostics import Warn, ignore_warning
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.editing import prune_uses
-from shardfold.passes.graph.nodes import Call, Function, Graph, Op, Value
+from shardfold.passes.graph.nodes import Block, Call, Function, Graph, Op, Use, Value
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.shardy.propagation.engine import propagate_graph
 from shardfold.passes.shardy.propagation.observer import Observer
@@ -22,27 +22,97 @@ def propagate_as_inlined(
     graph: Graph, rules: RuleBook, warn: Warn = ignore_warning, observers: Sequence[Observer] = ()
 ) -> list[Op]:
     """`propagate_graph`, for an imported graph, in which each call has a callee of its own."""
-    with spelled_as_in_hlo(graph):
-        return propagate_graph(graph, rules, warn, observers=observers, order=_inlined_order)
+    with _spelled_as_in_hlo(graph):
+        return propagate_graph(graph, rules, warn, observers=observers, order=_hlo_order)
 
 
-def _inlined_order(graph: Graph) -> list[Op]:
-    """Each callee's ops come right after its call."""
+def _hlo_order(graph: Graph) -> list[Op]:
+    """HLO lists ops depth first from the results. Each value's uses are put in that order too."""
+    calls: dict[Function, Call] = {}
+    for function in graph.functions:
+        for call in function.calls():
+            calls[call.callee] = call
     walked: list[Op] = []
-    seen: set[Function] = set()
-    for root in graph.functions:  # callers come first
-        pending = [] if root in seen else root.body.walk()[::-1]
-        seen.add(root)
-        while pending:
-            walked.append(op := pending.pop())
-            if isinstance(op, Call) and op.callee not in seen:
-                seen.add(op.callee)
-                pending += op.callee.body.walk()[::-1]
+    seen: set[Op] = set()
+    for function in graph.functions:
+        if function.has_body and function not in calls:
+            _walk(function.body, calls, seen, walked)
+    for position, op in enumerate(walked):
+        op.position = position
+    for value in graph.values():
+        if len(value.uses) > 1:
+            value.uses.sort(key=_place_of_use)
     return walked
 
 
+def _place_of_use(use: Use) -> int:
+    return (use[0].position << 32) + use[1]
+
+
+def _walk(block: Block, calls: dict[Function, Call], seen: set[Op], walked: list[Op]) -> None:
+    """Lists the ops of a block and of its callees, each after its inputs and before those of its regions."""
+    stack = _roots_of(block)[::-1]
+    ready = [False] * len(stack)  # whether each op's inputs have been listed
+    while stack:
+        op = stack.pop()
+        if ready.pop():
+            walked.append(op)
+            for region in op.regions:
+                if region.ops:
+                    _walk(region, calls, seen, walked)
+        elif op not in seen:
+            seen.add(op)
+            stack.append(op)
+            ready.append(True)
+            for value in reversed(_inputs_with_captures(op) if op.regions else op.operands):
+                source = value.op
+                if source is None or isinstance(source, Call):
+                    source = _source_across_calls(value, calls)
+                if source is not None and source not in seen:
+                    stack.append(source)
+                    ready.append(False)
+
+
+def _roots_of(block: Block) -> list[Op]:
+    """The unused ops, then the block's last, and then the calls and returns that inlining would remove."""
+    unused: list[Op] = []
+    seams: list[Op] = []
+    pending = block.ops[-2::-1]
+    while pending:
+        op = pending.pop()
+        if isinstance(op, Call) and op.callee.has_body:
+            seams += [op, op.callee.body.ops[-1]]
+            pending += op.callee.body.ops[-2::-1]
+        elif not (op.results and op.results[0].uses):
+            unused.append(op)
+    return [*unused, block.ops[-1], *seams]
+
+
+def _inputs_with_captures(op: Op) -> list[Value]:
+    inputs = op.operands[:]
+    for region in op.regions:
+        for inner in region.walk():
+            inputs += [value for value in inner.operands if value.block is op.block]
+    return inputs
+
+
+def _source_across_calls(value: Value, calls: dict[Function, Call]) -> Op | None:
+    """The op that would define the value, were the calls inlined."""
+    while True:
+        op = value.op
+        if op is None:
+            owner = value.block.owner
+            if not (isinstance(owner, Function) and owner in calls):
+                return None
+            value = calls[owner].operands[value.index]
+        elif isinstance(op, Call) and op.callee.has_body:
+            value = op.callee.body.returned[value.index]
+        else:
+            return op
+
+
 @contextmanager
-def spelled_as_in_hlo(graph: Graph) -> Iterator[None]:
+def _spelled_as_in_hlo(graph: Graph) -> Iterator[None]:
     reshapes: dict[Signature, Signature] = {}
     respelled: list[tuple[Op, Signature]] = []
     reused: set[Value] = set()

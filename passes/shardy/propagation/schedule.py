@@ -43,6 +43,7 @@ class Timing(enum.Enum):
 
 _TIMINGS = {
     **dict.fromkeys((ops.RESHAPE, ops.TRANSPOSE, "@MoveToHost", "@MoveToDevice"), Timing.PASS_THROUGH),
+    "@annotate_device_placement": Timing.PASS_THROUGH,  # which XLA makes one of those two
     **dict.fromkeys(("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice"), Timing.DYNAMIC_SLICE),
     ops.BROADCAST: Timing.BROADCAST,
 }
