@@ -1,6 +1,7 @@
 """Solves a small problem with HiGHS: a binary per label, and a continuous variable per pair of labels."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import highspy
 import numpy as np
@@ -56,7 +57,10 @@ def solve_exactly(problem: Problem, capacities: Sequence[Capacity] = ()) -> Solu
     row_starts = np.searchsorted(rows[order], np.arange(len(limits))).astype(np.int32)
     lower, upper = np.array(limits, dtype=float).T.copy()
     highs.addRows(len(limits), lower, upper, len(order), row_starts, columns[order].astype(np.int32), values[order])
-    highs.run()
+    # HiGHS gives a calling thread one pool for life, and refuses a solve that asks for another size. So ours has a
+    # thread of its own, and neither meets nor leaves a pool on the user's.
+    with ThreadPoolExecutor(1) as caller:
+        caller.submit(highs.run).result()
     solution = highs.getSolution()
     if not solution.value_valid:
         return None

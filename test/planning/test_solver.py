@@ -1,9 +1,11 @@
 import itertools
 
+import highspy
 import numpy as np
 import pytest
 
 from shardfold.passes.solver import solve as solving
+from shardfold.passes.solver.integer_program import solve_exactly
 from shardfold.passes.solver.problem import Capacity, Problem
 
 
@@ -50,3 +52,18 @@ def test_a_blend_is_the_cheapest_within_the_capacity(seed):
     labels = solving.blend(problem, [everything[0], everything[-1]], [Capacity(usage, limit)])
     assert used(labels) <= limit + 1e-9
     assert problem.cost(labels) == pytest.approx(min(problem.cost(each) for each in everything if used(each) <= limit))
+
+
+def test_the_users_own_solves_may_have_other_threads():
+    def users_solve():
+        highs = highspy.Highs()
+        highs.setOptionValue("output_flag", False)
+        highs.setOptionValue("threads", 2)
+        highs.addVar(1, 2)
+        return highs.run()
+
+    problem = random_problem(0)
+    best = min(map(problem.cost, labellings(problem)))
+    for _ in range(2):
+        assert problem.cost(solve_exactly(problem).labels) == pytest.approx(best)
+        assert users_solve() == highspy.HighsStatus.kOk
