@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 from shardfold.dialect.diagnostics import ShardfoldError
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_NUMBERS: Mapping[type, str] = {int: "an integer", float: "a number"}
 
 Declared = TypeVar("Declared")
 
 
 class Option(NamedTuple):
     field: str
-    kind: type  # bool, int or str
+    kind: type  # bool, int, float or str
     default: Any
     help: str
     choices: tuple[str, ...]
@@ -23,7 +24,7 @@ class Option(NamedTuple):
     def name(self) -> str:
         return self.field.replace("_", "-")
 
-    def convert(self, text: str | None) -> bool | int | str:
+    def convert(self, text: str | None) -> bool | float | str:
         """`text` is None for a bare flag."""
         if self.kind is bool:
             value = _BOOLEANS.get((text or "true").lower())
@@ -32,11 +33,12 @@ class Option(NamedTuple):
             return value
         if text is None:
             raise ShardfoldError(f"option '{self.name}' needs a value: {self.name}=...")
-        if self.kind is int:
+        if self.kind in _NUMBERS:
             try:
-                return int(text)
+                number: float = self.kind(text)
             except ValueError:
-                raise ShardfoldError(f"option '{self.name}' takes an integer, not '{text}'") from None
+                raise ShardfoldError(f"option '{self.name}' takes {_NUMBERS[self.kind]}, not '{text}'") from None
+            return number
         if self.choices and text not in self.choices:
             raise ShardfoldError(f"option '{self.name}' takes one of {', '.join(self.choices)}, not '{text}'")
         return text
@@ -46,10 +48,12 @@ def options_of(declaration: type[Any]) -> dict[str, Option]:
     """The declared options, by their names on the command line."""
     options = []
     for field in dataclasses.fields(declaration):
-        kind: Any = (get_args(field.type) or [field.type])[0]  # X, of `X | None`
-        choices = tuple(field.metadata["choices"])
+        # A user's annotations may be text, under `from __future__ import annotations`.
+        hint = get_type_hints(declaration)[field.name] if isinstance(field.type, str) else field.type
+        kind: Any = (get_args(hint) or [hint])[0]  # X, of `X | None`
+        choices = tuple(field.metadata.get("choices", ()))
         metavar = field.metadata["metavar"] or "|".join(choices) or ("N" if kind is int else "TEXT")
-        options.append(Option(field.name, kind, field.default, field.metadata["help"], choices, metavar))
+        options.append(Option(field.name, kind, field.default, field.metadata.get("help", ""), choices, metavar))
     return {option.name: option for option in options}
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 import shardfold
+from shardfold import Pass, option
 from shardfold.dialect.bindings import ir, passmanager
-from shardfold.passes.pipeline.declaration import Pass, option
-from shardfold.passes.pipeline.registry import PASSES
 
 EXAMPLE = Path(__file__).parents[1] / "Inputs" / "mlp.mlir"
 
@@ -25,14 +24,13 @@ class Complain(Pass):
 
 
 @pytest.fixture
-def module(monkeypatch):
-    monkeypatch.setitem(PASSES, Complain.name, Complain)
+def module():
     return shardfold.load(EXAMPLE)
 
 
 def run(module, pipeline, anchor="builtin.module"):
     manager = passmanager.PassManager(anchor, module.context)
-    shardfold.add_passes(manager, pipeline)
+    shardfold.add_passes(manager, pipeline, passes=[Complain])
     manager.run(module.operation)
 
 
@@ -58,6 +56,31 @@ def test_a_warning_reaches_mlir_or_else_python(module):
         run(module, "complain{how=warning}")
     (message,) = heard + [str(warning.message) for warning in caught]
     assert message.endswith("not so good")
+
+
+@dataclass(frozen=True)
+class Stamp(Pass):
+    name = "stamp"
+    weight: "float" = option(1.0, "")  # noqa: RUF009
+
+    def run(self, module, warn):
+        module.attributes["my.weight"] = ir.StringAttr.get(str(self.weight))
+
+
+@pytest.mark.parametrize(
+    ("parts", "weight"), [([Stamp], 1.0), (["cse", Stamp(2.0)], 2.0), ([[Stamp, "cse,stamp{weight=.5}"]], 0.5)]
+)
+def test_a_users_pass_is_a_class_an_instance_or_a_name(module, parts, weight):
+    manager = passmanager.PassManager("builtin.module", module.context)
+    shardfold.add_passes(manager, *parts, passes=[Stamp])
+    manager.run(module.operation)
+    assert module.operation.attributes["my.weight"].value == str(weight)
+
+
+@pytest.mark.parametrize(("part", "message"), [(print, "a subclass of shardfold.Pass"), (Pass, "needs a name")])
+def test_what_is_no_pass_is_refused(module, part, message):
+    with pytest.raises(shardfold.ShardfoldError, match=message):
+        run(module, part)
 
 
 def test_a_bad_pipeline_adds_nothing(module):
