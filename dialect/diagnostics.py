@@ -11,6 +11,15 @@ UNNAMED_FILE = "-"
 _OP_DUMP = "see current operation:"
 
 
+def printable(text: str) -> str:
+    """Spells out control characters, with which a name in a module could drive the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 class Place(NamedTuple):
     file: str
     line: int
@@ -60,7 +69,7 @@ class Diagnostic(NamedTuple):
 
     def __str__(self) -> str:
         heading = f"{self.place}: " if self.place else ""
-        return "\n".join([f"{heading}{self.severity}: {self.message}", *map(str, self.notes)])
+        return "\n".join([printable_lines(f"{heading}{self.severity}: {self.message}"), *map(str, self.notes)])
 
 
 class ShardfoldError(Exception):
@@ -104,7 +113,7 @@ def emit_warning(message: str, location: ir.Location | None) -> None:
 def python_warning(message: str, location: ir.Location | None) -> None:
     """A `Warn` that raises a `ShardfoldWarning`."""
     place = place_of(location)
-    warnings.warn(f"{place}: {message}" if place else message, ShardfoldWarning, stacklevel=2)
+    warnings.warn(printable_lines(f"{place}: {message}" if place else message), ShardfoldWarning, stacklevel=2)
 
 
 def ignore_warning(message: str, location: ir.Location | None) -> None:

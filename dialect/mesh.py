@@ -1,7 +1,7 @@
 """Device meshes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from shardfold.dialect.axes import Axes, Axis
@@ -41,6 +41,14 @@ class Mesh(NamedTuple):
         """Sorts references as replicated and unreduced lists need them."""
         positions = {axis.name: position for position, axis in enumerate(self.axes)}
         return tuple(sorted(axes, key=lambda axis: (positions[axis.name], axis.pre_size, axis.size)))
+
+    def piece_names(self, used: Collection[Axis]) -> dict[Axis, str]:
+        """The axes of a JAX mesh, which has no sub-axes: each is cut into `x.0`, `x.1`... where a used part ends."""
+        return {
+            piece: piece.name if piece.is_whole else f"{piece.name}.{number}"
+            for whole in self.axes
+            for number, piece in enumerate(whole.cut_at(used))
+        }
 
     def __str__(self) -> str:
         return " x ".join(f"{axis.name}={axis.size}" for axis in self.axes) or "no axes"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from shardfold.dialect.diagnostics import printable
 from shardfold.passes.explain.findings import Account, Chain, Conflict, Hop, Party
 
 # What a long chain keeps of its start and end.
@@ -19,12 +20,13 @@ def account_text(account: Account, *, full: bool) -> str:
     alike = f" (and {account.alike:,} more of this op, type and sharding)" if account.alike else ""
     contested = {conflict.value.name for conflict in account.conflicts}
     sections = [
+        [f"sharding: {account.sharding}{alike}"],
         *(_chain_lines(chain, contested, full) for chain in account.chains),
         *map(_conflict_lines, account.conflicts),
         *([note] for note in account.notes),
     ]
-    body = "\n\n".join([f"sharding: {account.sharding}{alike}", *map("\n".join, sections)])
-    return f"{heading}\n{textwrap.indent(body, _INDENT)}"
+    body = "\n\n".join("\n".join(map(printable, lines)) for lines in sections)
+    return f"{printable(heading)}\n{textwrap.indent(body, _INDENT)}"
 
 
 def _chain_lines(chain: Chain, contested: Collection[str], full: bool) -> Iterator[str]:
@@ -32,7 +34,7 @@ def _chain_lines(chain: Chain, contested: Collection[str], full: bool) -> Iterat
     hops = chain.hops
     is_whole = full or len(hops) <= _HEAD + _TAIL + 2
     rows = {
-        index: (str(hop.value), hop.value.type, "" if hop.dim is None else f"dim {hop.dim}", hop.how)
+        index: (printable(str(hop.value)), hop.value.type, "" if hop.dim is None else f"dim {hop.dim}", hop.how)
         for index, hop in enumerate(hops)
         if is_whole or not _HEAD <= index < len(hops) - _TAIL or hop.value.name in contested
     }
@@ -59,7 +61,7 @@ def _conflict_lines(conflict: Conflict) -> Iterator[str]:
     for loser in conflict.losers:
         yield from _party_lines("lost:", loser)
     yield f"{_INDENT}rule: {conflict.rule}"
-    yield textwrap.indent(textwrap.fill(conflict.reason, _REASON_WIDTH), f"{_INDENT}      ")
+    yield from (f"{_INDENT}      {line}" for line in textwrap.wrap(printable(conflict.reason), _REASON_WIDTH))
     similar = f"; {conflict.similar:,} more conflicts have the same effect" if conflict.similar else ""
     yield f"{_INDENT}so:   {conflict.consequence}{similar}"
 

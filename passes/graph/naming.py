@@ -12,7 +12,14 @@ from shardfold.dialect.diagnostics import Place, places_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Op, Value
 
 _INSTALLED = re.compile(r".*[/\\](site|dist)-packages[/\\]")
-_LIBRARY_FILE = re.compile(r"(^|[/\\])((site|dist)-packages|jax[/\\]_src|flax|lib[/\\]python3[.\d]*)[/\\]|^<frozen ")
+# What models are built from. Any other installed package may be the model itself.
+_LIBRARIES = """absl aqt beartype chex distrax e3nn_jax einops einshape equinox flax haiku jax jaxlib jaxtyping jmp
+    keras numpy optax orbax penzai qwix rlax shardfold tensorflow tensorflow_probability tokamax torch torch_xla
+    torchax transformer_engine typeguard"""
+_LIBRARY_FILE = re.compile(
+    rf"(^|/)((site|dist)-packages/({'|'.join(_LIBRARIES.split())})|jax/_src|flax)/"
+    r"|(^|/)lib/python3[.\d]*/(?!(site|dist)-packages/)|^<frozen "
+)
 
 
 class ValueNames:
@@ -65,14 +72,14 @@ def _is_added(op: Op) -> bool:
 
 
 def source_of(subject: Op | Value) -> Place | None:
-    """The innermost frame that is the user's own, if any is. Without source locations, the place in the .mlir file."""
+    """The innermost frame that is the model's own, if any is. Without source locations, the place in the .mlir file."""
     if isinstance(subject, Value):
         subject = original_of(subject)
         if subject.op is None and not (isinstance(subject, Argument) and subject.block.handle):
             return None
     innermost = None
     for place in _frames(subject):
-        if not _LIBRARY_FILE.search(place.file):
+        if not _LIBRARY_FILE.search(place.file.replace("\\", "/")):
             return place
         innermost = innermost or place
     return innermost

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardfold.dialect.axes import Axis
+from shardfold.dialect.diagnostics import printable_lines
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds
@@ -18,9 +19,7 @@ def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
         _advice(outcome.advice, outcome.mesh) if outcome.advice else (),
         (f"note: {notice}" for notice in outcome.notices),
     ]
-    text = "\n\n".join(filter(None, map("\n".join, sections)))
-    # Names and places come from the module, and must not drive a terminal.
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return printable_lines("\n\n".join(filter(None, map("\n".join, sections))))
 
 
 def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
@@ -90,11 +89,7 @@ def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
 def _pieces(mesh: Mesh, shardings: Iterable[Sharding]) -> dict[Axis, str]:
     """JAX has no sub-axes, so the axes of which parts are used have to be cut in the mesh itself."""
     used = {axis for sharding in shardings for axes in sharding.layout for axis in axes}
-    pieces = {}
-    for whole in mesh.axes:
-        if len(parts := whole.cut_at(used)) > 1:
-            pieces.update({part: f"{whole.name}_{number}" for number, part in enumerate(parts)})
-    return pieces
+    return {piece: name for piece, name in mesh.piece_names(used).items() if not piece.is_whole}
 
 
 def partition_spec(sharding: Sharding, pieces: dict[Axis, str]) -> str:

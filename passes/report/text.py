@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable, Iterator
 
+from shardfold.dialect.diagnostics import printable
 from shardfold.passes.report import wording
 from shardfold.passes.report.records import Costs
 
@@ -12,11 +13,6 @@ Style = Callable[[str, str], str]
 _WIDTH = 100
 _TABLE_WIDTH = 120
 DEFAULT_TOP = 8
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, with which a name in a module could drive the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def report_text(costs: Costs, baseline: Costs | None, top: int = DEFAULT_TOP, style: Style | None = None) -> str:

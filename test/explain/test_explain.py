@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import shardfold
+from support.hostile_names import HOSTILE_MODULE, MARKUP
 
 T = "tensor<8x8xf32>"
 
@@ -210,3 +211,23 @@ def test_the_module_is_unchanged_and_names_stay_text_in_notebooks():
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
     assert str(module) == before
+
+
+def test_names_stay_text():
+    explanation = shardfold.explain(HOSTILE_MODULE, "%arg0")
+    assert f"{MARKUP}\\x1b[2J" in str(explanation)
+    assert "\x1b" not in str(explanation) + explanation._repr_html_()
+    assert "<img" not in explanation._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("frame", "expected"),
+    [
+        ("/env/lib/python3.12/site-packages/my_model/layers.py", "layers.py:7"),
+        ("/env/lib/python3.12/site-packages/optax/_src/update.py", "train.py:3"),
+        ("/env/lib/python3.12/functools.py", "train.py:3"),
+    ],
+)
+def test_an_installed_model_has_its_own_lines(frame, expected):
+    body = f'%r = stablehlo.negate %arg0 : {T} loc(callsite("{frame}":7:1 at "/home/me/train.py":3:1))'
+    assert f"negate at {expected}" in str(shardfold.explain(module_of([T], body), "%0"))

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from shardfold.dialect.axes import Axis
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
@@ -34,7 +33,7 @@ def named_sharding(
         mesh = _mesh_of(sharding.mesh, jax.devices() if mesh is None else mesh)
     elif list(mesh.shape.items()) != [(axis.name, axis.size) for axis in sharding.mesh.axes]:
         raise ShardfoldError(f"the sharding is for a mesh of {sharding.mesh}, and not of {dict(mesh.shape)}")
-    names = _part_names(sharding)
+    names = sharding.mesh.piece_names([axis for axes in sharding.layout for axis in axes])
     if len(names) > len(mesh.shape):
         types = dict(zip(mesh.axis_names, mesh.axis_types))
         shape, kinds = tuple(part.size for part in names), tuple(types[part.name] for part in names)
@@ -53,12 +52,3 @@ def _mesh_of(mesh: Mesh, devices: Sequence[Any]) -> jax.sharding.Mesh:
     members, shape = [devices[index] for index in ids], [axis.size for axis in mesh.axes]
     grid = np.reshape(members, shape) if mesh.device_ids else device_grid(shape, members)
     return jax.sharding.Mesh(grid, tuple(axis.name for axis in mesh.axes))
-
-
-def _part_names(sharding: Sharding) -> dict[Axis, str]:
-    """The mesh's axes in order, each cut wherever a sub-axis of the sharding begins or ends."""
-    names: dict[Axis, str] = {}
-    for whole in sharding.mesh.axes:
-        parts = whole.cut_at(axis for axes in sharding.layout for axis in axes)
-        names.update({part: part.name if part.is_whole else f"{part.name}.{i}" for i, part in enumerate(parts)})
-    return names
