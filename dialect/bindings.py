@@ -15,8 +15,8 @@ stablehlo: Any = _stablehlo
 chlo: Any = _chlo
 
 
-def make_context(*, allow_unregistered_dialects: bool = False) -> ir.Context:
-    """A context that knows every dialect that JAX and PyTorch/XLA emit."""
+def make_context(*, allow_unregistered_dialects: bool = True) -> ir.Context:
+    """A context that knows every dialect that JAX and PyTorch/XLA emit, and takes a vendor's as opaque."""
     registry = ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     context = ir.Context()
@@ -37,6 +37,16 @@ def register_stablehlo_passes() -> None:
 def load_sharding_dialects(context: ir.Context) -> None:
     """For a context that someone else made, and whose module has had no use for `sdy` so far."""
     sdy.register_dialect(context)
+
+
+def xla_hlo() -> Any:
+    """XLA's own IR, which is slow to import."""
+    return import_module("jaxlib._hlo")
+
+
+def xla_mlir() -> Any:
+    """XLA's conversions of modules, likewise."""
+    return import_module("jaxlib._jax").mlir
 
 
 def listed(items: Any) -> list[Any]:

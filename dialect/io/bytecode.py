@@ -56,8 +56,8 @@ def _artifact_in_exported(data: bytes) -> bytes:
         if _PORTABLE_HEADER.match(data, vector + 4):
             return data[vector + 4 : vector + 4 + number(vector)]
     raise ShardfoldError(
-        "the input is binary (it has NUL bytes), but not MLIR bytecode, a portable artifact or a whole jax Exported; "
-        "text must be UTF-8",
+        "the input is binary (it has NUL bytes), but not MLIR bytecode, a portable artifact, an HLO proto or a "
+        "whole jax Exported; text must be UTF-8",
         _WHOLE_FILE,
     )
 
@@ -99,7 +99,7 @@ def _trial() -> None:
     seconds = _TRIAL_BASE_SECONDS + len(data) // _TRIAL_BYTES_PER_SECOND
     with suppress(ValueError):  # a lower limit is already in force
         resource.setrlimit(resource.RLIMIT_CPU, (seconds, resource.getrlimit(resource.RLIMIT_CPU)[1]))
-    context = make_context(allow_unregistered_dialects=True)
+    context = make_context()
     context.enable_multithreading(False)
     with suppress(ShardfoldError):
         to_bytecode(_parse(data, context))  # writing visits every attribute and location

@@ -1,12 +1,15 @@
 """Parses and verifies a module, whichever format it is in."""
 
 import os
+import re
 from pathlib import Path
 
 from shardfold.dialect.bindings import ir, make_context
 from shardfold.dialect.diagnostics import UNNAMED_FILE, Place, ShardfoldError
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.limits import check_aliases, check_nesting
+
+_UNKNOWN_OP = re.compile(r"Dialect `\w+' not found for custom op '(.*?)'")
 
 
 def read_module(path: str | os.PathLike[str], context: ir.Context | None = None) -> ir.Module:
@@ -17,6 +20,10 @@ def read_module(path: str | os.PathLike[str], context: ir.Context | None = None)
 def parse_module(source: Source, context: ir.Context) -> ir.Module:
     """May empty `source`, so that a large input is not held beside its module."""
     try:
+        if source.is_hlo:
+            from shardfold.dialect.io.hlo import parse_hlo
+
+            return parse_hlo(source.data, context)
         if source.is_text:
             return _parse_text(source, context)
         from shardfold.dialect.io.bytecode import parse_binary  # text does not wait for its imports
@@ -54,6 +61,9 @@ def _parse_text(source: Source, context: ir.Context) -> ir.Module:
         line = (text or Path(source.name).read_bytes()).split(b"\n")[first.place.line - 1]
         character = line[first.place.column - 1 :].decode(errors="replace")[:1]
         converted.diagnostics[0] = first._replace(message=f"unexpected character {character!r}")
+    elif vendor_op := _UNKNOWN_OP.match(first.message):
+        advice = "print it in the generic form, as --mlir-print-op-generic does"
+        converted.diagnostics[0] = first._replace(message=f"the syntax of '{vendor_op[1]}' is unknown; {advice}")
     elif first.place and first.place.line == last_line:
         converted.diagnostics[0] = first._replace(message=f"{first.message} (brackets stay open: is it truncated?)")
     raise converted

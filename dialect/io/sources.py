@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,9 @@ from shardfold.dialect.limits import MAX_DECOMPRESSED_BYTES, MAX_INPUT_BYTES, ch
 STANDARD_STREAM = "-"
 
 _XZ_MAGIC = b"\xfd7zXZ\0"
+# Field 1 of a protocol buffer, which holds a name or another such message, and then field 2. No text has that tag.
+_HLO_PROTO = re.compile(rb"\n[^\x12]{0,1024}\x12", re.DOTALL)
+_HLO_TEXT = re.compile(rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+(?:HloModule|ENTRY)\s", re.DOTALL)
 _BLOCK_BYTES = 1 << 20
 
 
@@ -26,7 +30,15 @@ class Source:
 
     @property
     def is_text(self) -> bool:
-        return b"\0" not in self.data[:1024]
+        return b"\0" not in self.data[:1024] and not self.is_hlo_proto
+
+    @property
+    def is_hlo_proto(self) -> bool:
+        return bool(_HLO_PROTO.match(self.data))
+
+    @property
+    def is_hlo(self) -> bool:
+        return self.is_hlo_proto or bool(_HLO_TEXT.match(self.data))
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str = UNNAMED_FILE) -> "Source":

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from shardfold.dialect.diagnostics import Place, ShardfoldError, places_of
 from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Argument, Function, Graph, Value
+from shardfold.passes.graph.program import ORIGINAL_NAME
 
 _PRINTED_NAME = re.compile(r"(?:@(?P<function>.+):)?(?P<value>%[^#]+|result\d+)(?P<index>#\d+)?")
 FILE_LINE = re.compile(r"(?P<file>.+?):(?P<line>\d+)(:\d+)?")
@@ -42,7 +43,7 @@ def _is_within(name: str, query: str) -> bool:
 
 def _printed_as(graph: Graph, names: ValueNames, query: re.Match[str]) -> list[Value]:
     """Several, if the op has several results, or sibling regions reuse the name."""
-    named = [function for function in graph.functions if function.name == query["function"] and function.has_body]
+    named = [each for each in graph.functions if each.has_body and query["function"] in _names_of(each)]
     functions = named if query["function"] else graph.entry_functions()
     if not functions:
         known = [function.name for function in graph.functions if function.has_body]
@@ -61,6 +62,11 @@ def _printed_as(graph: Graph, names: ValueNames, query: re.Match[str]) -> list[V
             " reads them, so for a file that it did not print, give the line instead, as FILE:LINE"
         )
     return found
+
+
+def _names_of(function: Function) -> list[str]:
+    original = function.handle.attributes.get(ORIGINAL_NAME)
+    return [function.name, original.value] if original else [function.name]
 
 
 def values_on_line(graph: Graph, file: str, line: int) -> list[Value]:

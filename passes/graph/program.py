@@ -1,17 +1,39 @@
 """Facts about a program as a whole: its entry, its mesh, and the buffers that it donates."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
+from shardfold.passes.graph.lifetime import modules_in
 from shardfold.passes.graph.nodes import Function, Graph
+
+MAIN = "main"
+ORIGINAL_NAME = "shardfold.original_name"  # on a function that was chosen as the entry, and so became `main`
+_MAX_NAMES = 20
+_CHOOSE = "choose with --entry NAME, or with entry= to shardfold.load"
+
+
+def symbol_name(op: Any) -> str:
+    """Empty for a module that has none."""
+    return str(op.attributes["sym_name"].value) if "sym_name" in op.attributes else ""
+
+
+def listed_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(f"@{name}" for name in names[:_MAX_NAMES]) + more
 
 
 def main_function(graph: Graph) -> Function | None:
     entries = graph.entry_functions()
-    if len(entries) > 1:
-        names = ", ".join(f"@{function.name}" for function in entries)
-        raise ShardfoldError(f"cannot tell which of {names} is the program; name it @main", entries[1].handle.location)
+    candidates = entries or [function for function in graph.functions if function.has_body]
+    if len(candidates) > 1:
+        names = listed_names(sorted(function.name for function in candidates))
+        raise ShardfoldError(f"cannot tell which of {names} is the program; {_CHOOSE}", candidates[1].handle.location)
+    if not entries and (nested := modules_in(graph.module)[1:]):
+        names = listed_names([name for name in map(symbol_name, nested) if name]) or "unnamed"
+        raise ShardfoldError(f"the functions are in nested modules ({names}); {_CHOOSE}", nested[0].location)
     return entries[0] if entries else None
 
 

@@ -4,14 +4,13 @@ import math
 
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
-from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.estimate import Transfer, estimate
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.memory import Buffer
 from shardfold.passes.forms.reading import normalize
 from shardfold.passes.graph.composites import open_composites
-from shardfold.passes.graph.lifetime import modules_in, reading
+from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.nodes import Graph, Value
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.graph.trips import is_capped
@@ -28,8 +27,6 @@ def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: in
     """Converts a front end's annotations in place. `name` is that of the file that the module was read from."""
     normalize(module)
     with reading(module) as graph:
-        if not graph.entry_functions() and (nested := modules_in(module)[1:]):
-            raise ShardfoldError("cannot price a nested module; give it as a file of its own", nested[0].location)
         open_composites(graph)
         annotated = _argument_layouts(graph)
         import_inlined(graph)

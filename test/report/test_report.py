@@ -79,7 +79,11 @@ def test_empty_program(text):
         ("module {}", {"trips": 0}, "trips is 0"),
         ("module {}", {"hardware": "abacus"}, "unknown hardware"),
         ("module { module { func.func @main() { return } } }", {}, "nested module"),
-        ("func.func @a() { return } func.func @b() { return }", {}, "name it @main"),
+        (
+            "func.func @a() { return } func.func @b() { return }",
+            {},
+            "which of @a, @b is the program",
+        ),
     ],
 )
 def test_refusals(text, options, message):

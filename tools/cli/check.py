@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from shardfold.api import check as api
-from shardfold.dialect.io.reading import read_module
 from shardfold.tools.cli import options
 from shardfold.tools.exit_status import FAILURE
 
@@ -26,7 +25,7 @@ def check(source: str, against: str | None, inputs: str | None, **settings: Any)
 
     The exit status is 0 only if they match.
     """
-    module = read_module(source)
-    result = api.check(module, read_module(against) if against else None, inputs=inputs or (), **settings)
+    module = options.read_input(source)
+    result = api.check(module, options.read_input(against) if against else None, inputs=inputs or (), **settings)
     print(result)
     return 0 if result else FAILURE

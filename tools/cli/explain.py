@@ -7,7 +7,6 @@ import click
 
 from shardfold.api import explain as api
 from shardfold.dialect.diagnostics import UNNAMED_FILE
-from shardfold.dialect.io.reading import read_module
 from shardfold.dialect.io.sources import STANDARD_STREAM
 from shardfold.passes.explain.queries import FILE_LINE, is_same_file
 from shardfold.tools.cli import options
@@ -25,7 +24,7 @@ def explain(source: str, value: str, full: bool, as_json: bool, rules: str | Non
     VALUE is a value as MLIR prints it (@main:%12, %12#1, %arg3), an argument's name (params['w']), a line of the
     source (model.py:41), or a line of IN (120).
     """
-    explanation = api.explain(read_module(source), _with_path_of(source, value), rules=rules, full=full)
+    explanation = api.explain(options.read_input(source), _with_path_of(source, value), rules=rules, full=full)
     if as_json:
         accounts = list(map(dataclasses.asdict, explanation.accounts))
         print(json.dumps({"accounts": accounts, "omitted": explanation.omitted}, indent=2))

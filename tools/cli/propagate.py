@@ -12,7 +12,7 @@ from shardfold.tools.cli import options
 def propagate(source: str, output: str, form: str, format: str, locations: bool, rules: str | None) -> None:
     """Extend the module's shardings to all its values.
 
-    IN is MLIR text, bytecode or a jax.export artifact; - is standard input.
+    IN is MLIR text, bytecode, a jax.export artifact or an HLO dump; - is standard input.
     """
     book = ExtendedRuleBook(rules)
     with options.rewriting_file(source, output, format, locations=locations) as module:

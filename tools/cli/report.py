@@ -10,7 +10,6 @@ import click
 from shardfold.api.report import Report
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.destinations import open_output
-from shardfold.dialect.io.reading import read_module
 from shardfold.dialect.io.sources import STANDARD_STREAM
 from shardfold.dialect.units import format_bytes, format_seconds, parse_seconds
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes
@@ -77,7 +76,7 @@ def report(
         raise click.UsageError(error.args[0]) from None
 
     def costs_of(path: str) -> Costs:
-        module = read_module(path)
+        module = options.read_input(path)
         return analyze(module.operation, ExtendedRuleBook(rules), hardware, trips, path)
 
     result = Report(**vars(costs_of(source)), baseline=None if against is None else costs_of(against))

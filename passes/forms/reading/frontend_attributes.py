@@ -1,12 +1,13 @@
 """Reads `sdy` annotations that have travelled through HLO, as text in `xla.sdy.*` frontend attributes."""
 
+import re
 from typing import Any
 
 from shardfold.dialect import ops
 from shardfold.dialect.attributes import SHARDING, SHARDING_RULE, read_manual_axes, sharding_attributes_in
 from shardfold.dialect.bindings import ir, sdy
 from shardfold.dialect.diagnostics import ShardfoldError
-from shardfold.dialect.gspmd import HLO_SHARDING, SHARDING_CALL
+from shardfold.dialect.gspmd import GLOBAL_TO_LOCAL, HLO_SHARDING, LOCAL_TO_GLOBAL, RESULT_SHARDING_CALL, SHARDING_CALL
 from shardfold.dialect.limits import check_nesting
 from shardfold.passes.forms.reading.manual_regions import Border, enclose_manual_regions
 from shardfold.passes.graph import ir_editing
@@ -14,9 +15,7 @@ from shardfold.passes.graph.ir_editing import entries_of, located_at, target_of
 
 _HOLDER = "mhlo.frontend_attributes"
 _PREFIX = "xla.sdy."
-_ENTER_MANUAL, _LEAVE_MANUAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
-_MANUAL_BODY = "xla.sdy.manual_computation_body"
-_RESULT_SHARDING = "xla.sdy.FuncResultSharding"
+_MANUAL_BODY = re.compile(r"xla\.sdy\.(inlinable_)?manual_computation_body")
 # The calls that stand for an `sdy` op: its name, its attribute, and the frontend attribute that holds that.
 _STAND_INS = {
     SHARDING_CALL: (ops.CONSTRAINT, "sharding", "sharding"),
@@ -52,11 +51,26 @@ def import_frontend_attributes(module: ir.Operation) -> None:
         ir.Operation.create(ops.MESH, attributes={"sym_name": ir.StringAttr.get(name), "mesh": mesh}, ip=place)
     for function in functions:
         _import_function(function)
-    # XLA would take a function of that name for one that is still between its two calls.
+    _rename_manual_bodies(module)
+
+
+def import_all_but_shardings(module: ir.Operation) -> None:
+    """Beside shardings that name their axes, XLA still carries groups, barriers and rules in this way."""
+    for function in ir_editing.functions_of(module):
+        for op in [op for op in ir_editing.nested_ops(function)[1:] if _HOLDER in op.attributes]:
+            if target_of(op) not in (SHARDING_CALL, RESULT_SHARDING_CALL):
+                with located_at(op):
+                    _import_op(op, _take(op.attributes), [])
+    _rename_manual_bodies(module)
+
+
+def _rename_manual_bodies(module: ir.Operation) -> None:
+    """XLA would take a function of that name for one that is still between its two calls."""
+    functions = ir_editing.functions_of(module)
     symbols = ir.SymbolTable(module)
     for function in functions:
-        if _MANUAL_BODY in (name := function.attributes["sym_name"].value):
-            fresh = name.replace(_MANUAL_BODY, "manual_body")
+        if _MANUAL_BODY.search(name := function.attributes["sym_name"].value):
+            fresh = _MANUAL_BODY.sub("manual_body", name)
             while fresh in symbols:
                 fresh += "_"
             for caller in functions:
@@ -64,17 +78,21 @@ def import_frontend_attributes(module: ir.Operation) -> None:
             ir.SymbolTable.set_symbol_name(function, fresh)
 
 
-def _take(attributes: Any) -> _Carried:
-    """Parses and removes what an op, argument or result carries. The GSPMD copy beside it goes too."""
-    carried = _Carried()
+def _take_with_copy(attributes: Any) -> _Carried:
     if HLO_SHARDING in attributes:
         del attributes[HLO_SHARDING]
+    return _take(attributes)
+
+
+def _take(attributes: Any) -> _Carried:
+    """Parses and removes what an op, argument or result carries."""
+    carried = _Carried()
     if _HOLDER not in attributes or not isinstance(attributes[_HOLDER], ir.DictAttr):
         return carried
     entries = entries_of(attributes[_HOLDER])
     for key in [key for key in _KNOWN if _PREFIX + key in entries]:
         carried[key] = _parse(key, entries.pop(_PREFIX + key))
-    if "callee" in attributes and _MANUAL_BODY in str(attributes["callee"]):
+    if "callee" in attributes and _MANUAL_BODY.search(str(attributes["callee"])):
         entries.pop("inlineable", None)  # it only kept the body apart until now
     if entries:
         attributes[_HOLDER] = ir.DictAttr.get(entries)
@@ -102,15 +120,15 @@ def _import_function(function: Any) -> None:
     boundary = ir_editing.boundary_of(function)
     with located_at(function):
         for entry in (entry for entries in boundary.values() for entry in entries):
-            if "sharding" in (carried := _take(entry)):
+            if "sharding" in (carried := _take_with_copy(entry)):
                 entry[SHARDING] = carried["sharding"]
     carried_by = {}
     for op in ir_editing.nested_ops(function)[1:]:
         with located_at(op):
-            carried_by[op] = _take(op.attributes)
+            carried_by[op] = _take_with_copy(op.attributes)
     borders, others = [], []
     for op, carried in carried_by.items():
-        if target_of(op) in (_ENTER_MANUAL, _LEAVE_MANUAL):
+        if target_of(op) in (GLOBAL_TO_LOCAL, LOCAL_TO_GLOBAL):
             with located_at(op):
                 borders.append((op, _border_of(op, carried or _carried_by_body(op, carried_by))))
         else:
@@ -126,19 +144,19 @@ def _carried_by_body(border: Any, carried_by: dict[Any, _Carried]) -> _Carried:
     """Older versions of XLA describe a manual computation on the call of its body."""
     neighbours = [use.owner for result in border.results for use in result.uses]
     sources = [operand.owner for operand in border.operands if isinstance(operand, ir.OpResult)]
-    calls = neighbours if target_of(border) == _ENTER_MANUAL else sources
+    calls = neighbours if target_of(border) == GLOBAL_TO_LOCAL else sources
     return carried_by[calls[0].operation] if calls else _Carried()
 
 
 def _border_of(op: Any, carried: _Carried) -> Border:
-    is_entry = target_of(op) == _ENTER_MANUAL
+    is_entry = target_of(op) == GLOBAL_TO_LOCAL
     shardings = sharding_attributes_in(carried["in_shardings" if is_entry else "out_shardings"])
     return Border(is_entry, shardings, read_manual_axes(carried["manual_axes"]))
 
 
 def _import_op(op: Any, carried: _Carried, function_results: list[dict[str, Any]]) -> None:
     target = target_of(op)
-    if target not in _STAND_INS and target != _RESULT_SHARDING:
+    if target not in _STAND_INS and target != RESULT_SHARDING_CALL:
         for key, name in (("sharding", SHARDING), ("sharding_rule", SHARDING_RULE)):
             if key in carried:
                 op.attributes[name] = carried[key]
@@ -151,7 +169,7 @@ def _import_op(op: Any, carried: _Carried, function_results: list[dict[str, Any]
         op.erase()
     elif (len(op.operands), len(op.results)) != (1, 1):
         raise ShardfoldError(f"@{target} takes one operand and gives one result")
-    elif target == _RESULT_SHARDING:
+    elif target == RESULT_SHARDING_CALL:
         for use in op.result.uses:
             if use.owner.operation.name == ops.RETURN:
                 function_results[use.operand_number][SHARDING] = _lone(carried["sharding"])

@@ -7,7 +7,12 @@ from shardfold.dialect import ops
 from shardfold.dialect.attributes import manual_axes_attribute
 from shardfold.dialect.bindings import ir, sdy
 from shardfold.dialect.diagnostics import ShardfoldError
-from shardfold.passes.graph.ir_editing import nested_ops, replace_op
+from shardfold.dialect.gspmd import LEAVE_MANUAL, LOCAL_TO_GLOBAL
+from shardfold.dialect.value_type import ValueType
+from shardfold.passes.graph.ir_editing import nested_ops, replace_op, target_of
+
+_EXITS = (LEAVE_MANUAL, LOCAL_TO_GLOBAL)
+_PER_DEVICE = ops.STABLEHLO_COLLECTIVES | {"stablehlo.partition_id", "stablehlo.replica_id"}
 
 
 class Border(NamedTuple):
@@ -72,13 +77,19 @@ def _enclose(block: Any, members: set[Any], borders: Mapping[Any, Border]) -> No
     if other_axes:
         raise ShardfoldError("the borders of one manual region disagree on its devices", ordered[0].location)
 
-    def shardings_of(calls: list[Any]) -> ir.Attribute:
-        attribute: ir.Attribute = sdy.TensorShardingPerValueAttr.get([s for op in calls for s in borders[op].shardings])
-        return attribute
+    copied, entering = _captures([*inner, *exits], {result for op in (*entries, *inner) for result in op.results})
+    function = ordered[0]
+    while function.name != ops.FUNCTION:
+        function = function.parent
+    originals = [op for op in nested_ops(function) if op in copied] if copied else []
 
+    ins, outs = ([sharding for op in calls for sharding in borders[op].shardings] for calls in (entries, exits))
+    mesh = sdy.TensorShardingAttr((ins or outs)[0]).mesh_or_ref
+    unsplit = sdy.DimensionShardingAttr.get([], False, None)
+    ins += [sdy.TensorShardingAttr.get(mesh, [unsplit] * ValueType(value.type).rank, [], []) for value in entering]
     attributes = {
-        "in_shardings": shardings_of(entries),
-        "out_shardings": shardings_of(exits),
+        "in_shardings": sdy.TensorShardingPerValueAttr.get(ins),
+        "out_shardings": sdy.TensorShardingPerValueAttr.get(outs),
         "manual_axes": manual_axes_attribute(manual_axes),
     }
     global_results = [result for op in exits for result in op.results]
@@ -87,23 +98,24 @@ def _enclose(block: Any, members: set[Any], borders: Mapping[Any, Border]) -> No
     computation = ir.Operation.create(
         ops.MANUAL_COMPUTATION,
         [result.type for result in global_results],
-        [operand for op in entries for operand in op.operands],
+        [*(operand for op in entries for operand in op.operands), *entering],
         attributes,
         regions=1,
         loc=location,
         ip=ir.InsertionPoint(ordered[-1]),
     ).operation
     _move_users_behind(computation, listed[listed.index(ordered[0]) : listed.index(ordered[-1])], set(global_results))
-    body = computation.regions[0].blocks.append(*[value.type for value in local_arguments])
+    body = computation.regions[0].blocks.append(*[value.type for value in (*local_arguments, *entering)])
     for op in inner:
         body.append(op)
     returned = [operand for op in exits for operand in op.operands]
     ir.Operation.create("sdy.return", operands=returned, loc=location, ip=ir.InsertionPoint(body))
-    for old, new in zip((*local_arguments, *global_results), (*body.arguments, *computation.results)):
+    arguments = list(body.arguments)
+    for old, new in (*zip(local_arguments, arguments), *zip(global_results, computation.results)):
         old.replace_all_uses_with(new)
     for op in (*exits, *entries):
         replace_op(op, [])
-    _copy_captures_into(body)
+    _copy_into(body, originals, dict(zip(entering, arguments[len(local_arguments) :])))
 
 
 def _move_users_behind(computation: Any, preceding: list[Any], late: set[Any]) -> None:
@@ -116,23 +128,52 @@ def _move_users_behind(computation: Any, preceding: list[Any], late: set[Any]) -
             late.update(op.results)
 
 
-def _copy_captures_into(body: Any) -> None:
-    """Constants, device ids and what follows from them alone are local too, but no entry leads to them."""
-    copies: dict[Any, Any] = {}
-    local = {*body.arguments, *(result for op in body for result in op.results)}
-    pending = [view.operation for view in body]
+def _captures(users: list[Any], local: set[Any]) -> tuple[set[Any], list[Any]]:
+    """For the values that a region uses although no entry leads to them: the ops to copy in, and the values to enter.
+
+    Constants, device ids and what follows from them are local too. Anything else is the same on every device.
+    """
+    copied: set[Any] = set()
+    entering: dict[Any, None] = {}
+    pending = users[::-1]
     while pending:
-        op = pending.pop()
-        for value in set(_inputs_of(op)) - local - copies.keys():
-            if not isinstance(value, ir.OpResult) or value.owner.operation.name == ops.MANUAL_COMPUTATION:
-                raise ShardfoldError("a manual region uses a value that has not entered manual mode", op.location)
-            pending.append(source := value.owner.operation)
-            copies.update(dict.fromkeys(source.results))
-    sources = {value.owner.operation for value in copies}
-    outermost = body.owner.operation
-    while outermost.name != ops.FUNCTION:
-        outermost = outermost.parent
-    originals = [op for op in nested_ops(outermost) if op in sources] if sources else []
+        for value in _inputs_of(pending.pop()):
+            if value in local or value in entering:
+                continue
+            source = _source_of(value)
+            if source is not None and (source.name == ops.BROADCAST or _is_local(source)):
+                copied.add(source)
+                local.update(source.results)
+                pending.append(source)
+            else:
+                entering[value] = None
+    return copied, list(entering)
+
+
+def _source_of(value: Any) -> Any:
+    """The op that defines a value, unless that is an argument or comes out of manual mode."""
+    op = value.owner.operation if isinstance(value, ir.OpResult) else None
+    return None if op is None or op.name == ops.MANUAL_COMPUTATION or target_of(op) in _EXITS else op
+
+
+def _is_local(op: Any) -> bool:
+    """Whether it differs between devices, or follows from constants alone."""
+    cone, is_constant = [op], True
+    seen = set(cone)
+    for each in cone:
+        if each.name in _PER_DEVICE:
+            return True
+        for source in map(_source_of, _inputs_of(each)):
+            if source is None:
+                is_constant = False
+            elif source not in seen:
+                seen.add(source)
+                cone.append(source)
+    return is_constant
+
+
+def _copy_into(body: Any, originals: list[Any], entered: Mapping[Any, Any]) -> None:
+    copies = dict(entered)
     place = ir.InsertionPoint(body.operations[0])
     for source in originals:
         copies.update(zip(source.results, source.clone(place).results))

@@ -14,6 +14,7 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.writing import to_bytecode
 from shardfold.passes.cost.hardware import parse_bytes
 from shardfold.passes.forms.reading import normalize
+from shardfold.passes.forms.reading.vendors import drop_vendor_attributes
 from shardfold.passes.forms.unshard import unshard
 
 MAX_BYTES = "1GB"
@@ -122,6 +123,7 @@ def _most_telling(runs: Sequence[Comparison]) -> Comparison:
 def _normalized(module: ir.Module) -> ir.Module:
     copy = load(module)
     normalize(copy.operation)
+    drop_vendor_attributes(copy.operation)
     return copy
 
 

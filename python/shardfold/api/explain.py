@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shardfold.api.loading import copy_of
 from shardfold.dialect.bindings import ir
-from shardfold.dialect.diagnostics import ShardfoldError
+from shardfold.dialect.diagnostics import ShardfoldError, printable
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.explain.explainer import explain_values
 from shardfold.passes.explain.file_lines import names_on_line
@@ -18,6 +18,7 @@ from shardfold.passes.graph.composites import open_composites
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.naming import ValueNames
 from shardfold.passes.graph.nodes import Graph, Value
+from shardfold.passes.graph.program import main_function
 from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 _MAX_ACCOUNTS = 6
@@ -36,7 +37,7 @@ class Explanation:
         parts = [account_text(account, full=self.full) for account in self.accounts]
         if self.omitted:
             names = ", ".join([*self.omitted[:_MAX_NAMES], *["..."][: len(self.omitted) > _MAX_NAMES]])
-            parts.append(f"{len(self.omitted):,} more values match: {names}")
+            parts.append(f"{len(self.omitted):,} more values match: {printable(names)}")
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
@@ -46,7 +47,7 @@ class Explanation:
             f'<pre style="white-space: pre; overflow-x: auto">{html.escape(body)}</pre></details>'
             for heading, _, body in (account_text(each, full=self.full).partition("\n") for each in self.accounts)
         ]
-        omitted = f"<p>More values match: <code>{html.escape(', '.join(self.omitted))}</code></p>"
+        omitted = f"<p>More values match: <code>{html.escape(printable(', '.join(self.omitted)))}</code></p>"
         return "".join(sections) + (omitted if self.omitted else "")
 
 
@@ -66,6 +67,8 @@ def explain(module: ir.Module, value: str, *, rules: UserRules = None, full: boo
     copy = copy_of(module)
     normalize(copy.operation)
     with reading(copy.operation) as graph:
+        if not graph.entry_functions():
+            main_function(graph)  # which says how to choose one
         open_composites(graph)
         names = ValueNames(graph)
         asked = _values_meant(graph, names, value.strip())
@@ -81,10 +84,11 @@ def _values_meant(graph: Graph, names: ValueNames, query: str) -> list[Value]:
     line = FILE_LINE.fullmatch(query)
     assert line is not None  # any other query is answered or refused
     file = Path(line["file"])
-    if ".mlir" in file.suffixes and file.is_file():
+    is_source = ".mlir" not in map(str.lower, file.suffixes)
+    if file.is_file() and not is_source:
         printed = names_on_line(line["file"], int(line["line"]))
         values = [value for name in printed for value in find_values(graph, names, name)]
     if not values:
-        hint = "" if ".mlir" in file.suffixes else "; source lines need a module printed with debug_info=True"
+        hint = "; source lines need a module printed with debug_info=True" if is_source else ""
         raise ShardfoldError(f"no value is defined at {query}{hint}")
     return values

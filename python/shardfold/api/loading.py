@@ -9,6 +9,8 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.reading import parse_module, read_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import to_bytecode
+from shardfold.passes.forms.reading.entry import with_entry
+from shardfold.passes.forms.reading.shapes import Shapes, with_shapes
 from shardfold.passes.graph.ir_editing import cloned, verified
 
 if TYPE_CHECKING:
@@ -20,13 +22,19 @@ _MARK_OF_TEXT = re.compile(r'[\n{"]|^\s*(//|$)')
 
 
 def load(
-    source: "str | os.PathLike[str] | bytes | ir.Module | Lowered | Exported", *, context: ir.Context | None = None
+    source: "str | os.PathLike[str] | bytes | ir.Module | Lowered | Exported",
+    *,
+    entry: str | None = None,
+    shapes: Shapes | None = None,
+    context: ir.Context | None = None,
 ) -> ir.Module:
     """Reads a verified module, with its source locations. It shares nothing with `source`.
 
     Args:
-        source: A path; MLIR text; the bytes of any file that shardfold reads; a jax `Lowered` or `Exported`;
+        source: A path; MLIR or HLO text; the bytes of any file that shardfold reads; a jax `Lowered` or `Exported`;
             or a module to copy. A string is a path if it names a file, or could not be MLIR.
+        entry: The function that is the program. It becomes `main`, and the functions that it does not use go.
+        shapes: Sizes for symbolic dimensions, such as `{"batch": 8}` or `{"arg0": (8, 512)}`.
         context: Where the module lives. The default is a new one, which knows the dialects that front ends emit.
 
     Raises:
@@ -34,8 +42,17 @@ def load(
     """
     context = context or make_context()
     if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
-        return read_module(source, context)
-    return parse_module(_source_of(source), context)
+        module = read_module(source, context)
+    else:
+        module = parse_module(_source_of(source), context)
+    return selected(module, entry, shapes)
+
+
+def selected(module: ir.Module, entry: str | None, shapes: Shapes | None) -> ir.Module:
+    """The one program that is meant, out of a module that holds several, or one for many shapes."""
+    if entry is not None:
+        module = with_entry(module, entry)
+    return with_shapes(module, shapes) if shapes else module
 
 
 def copy_of(source: Any) -> ir.Module:
