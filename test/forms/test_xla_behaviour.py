@@ -1,6 +1,7 @@
 """What XLA does with each way of writing a sharding, which is why the `xla` form exists."""
 
 import re
+import signal
 import subprocess
 import sys
 from importlib.metadata import version
@@ -47,9 +48,15 @@ def exported(text, form="xla"):
     return shardfold.export(shardfold.load(text), form)
 
 
-def status_of_compiling(text, devices=4):
-    code = f"import shardfold.api.xla as x, shardfold; x.compile_module(shardfold.load(open(0).read()), {devices})"
-    return subprocess.run([sys.executable, "-c", code], input=text, text=True, capture_output=True).returncode
+def compiled_in_a_process(text, devices=4):
+    """It prints "loaded" before it compiles, so that a failure to get that far cannot pass for XLA's."""
+    code = f"""import shardfold, shardfold.api.xla
+module = shardfold.load(open(0).read())
+print("loaded", flush=True)
+shardfold.api.xla.compile_module(module, {devices})"""
+    child = subprocess.run([sys.executable, "-c", code], input=text, text=True, capture_output=True)
+    assert child.stdout == "loaded\n", child.stderr
+    return child
 
 
 def test_boundaries_and_constraints_are_honoured():
@@ -65,7 +72,8 @@ def test_a_sharding_on_an_op_is_ignored():
 
 @newest_only
 def test_a_reshard_does_not_compile():
-    assert status_of_compiling(program(f"%1 = sdy.reshard %0 {COLUMNS}")) != 0
+    with pytest.raises(shardfold.ShardfoldError, match=r"XLA cannot compile the module: (?s:.*)sdy\.reshard"):
+        compile_module(shardfold.load(program(f"%1 = sdy.reshard %0 {COLUMNS}")), 4)
 
 
 @newest_only
@@ -73,7 +81,8 @@ def test_a_sharding_on_a_loop_crashes_the_process():
     module = shardfold.load(Path(__file__).parents[2] / "benchmarks/corpus/cases/microbatch_scan.mlir")
     shardfold.propagate(module)
     assert "sdy.reshard" not in str(module)
-    assert status_of_compiling(str(module), 8) < 0
+    assert compiled_in_a_process(str(module), 8).returncode == -signal.SIGSEGV
+    compile_module(shardfold.export(module), 8)
 
 
 @pytest.mark.parametrize("form", ["xla", "gspmd"])

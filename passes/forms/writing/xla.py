@@ -7,6 +7,7 @@ a chain's input to the chain's end. Neither can go wrong here, as a value's only
 from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
+from shardfold.passes.forms.writing.xla_faults import avoid_xla_faults
 from shardfold.passes.graph.edges import sink_edges, source_uses
 from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.no_ops import unchanged_source
@@ -20,6 +21,7 @@ def to_xla_form(graph: Graph) -> None:
     """Also takes a graph that is partly annotated, or in this form already."""
     for name in (ops.FUNC_EDGE, ops.DATA_FLOW_EDGE):
         sink_edges(graph, name)
+    avoid_xla_faults(graph)
     entries = set(graph.entry_functions())
     defined = [function for function in graph.functions if function.has_body]
     with Edits() as edits:
@@ -35,6 +37,15 @@ def to_xla_form(graph: Graph) -> None:
                 for result in function.results:
                     result.sharding = None
             _pin_block(function.body, set(), edits)
+
+
+def is_in_xla_form(graph: Graph) -> bool:
+    """Whether XLA follows all the shardings that the graph has, as it does those of a front end."""
+    return not any(
+        op.name in (ops.RESHARD, *ops.EDGES)
+        or (op.name not in ops.OWN_SHARDING_ATTRIBUTE and any(result.sharding for result in op.results))
+        for op in graph.walk()
+    )
 
 
 def _constrain_sources(function: Function, edits: Edits, *, is_entry: bool) -> None:

@@ -93,8 +93,8 @@ def check(
     strays = stray_indices(program.arguments, other.index_bounds | program.index_bounds, inputs, seed)
     input_sets, nudged_sets = (_variants(each, strays) for each in (arrays, nudged(arrays)))
     jobs = [
-        Job(_compilable(tested), program.device_count, input_sets),
-        Job(_compilable(reference), other.device_count, input_sets + nudged_sets),
+        Job(_compilable(tested, program), program.device_count, input_sets),
+        Job(_compilable(reference, other), other.device_count, input_sets + nudged_sets),
     ]
     actual, references = run_isolated(jobs, timeout)
     comparisons = []
@@ -127,8 +127,9 @@ def _normalized(module: ir.Module) -> ir.Module:
     return copy
 
 
-def _compilable(module: ir.Module) -> bytes:
-    return to_bytecode(export(module, form="xla"))
+def _compilable(module: ir.Module, program: Program) -> bytes:
+    """A module that XLA would be given as it is runs as it is, since exporting could mend what is wrong with it."""
+    return to_bytecode(module if program.is_in_xla_form else export(module, form="xla"))
 
 
 def _default_rtol(port: Port, *programs: Program) -> float:

@@ -11,6 +11,7 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import Place, ShardfoldError
 from shardfold.dialect.factors import Shape
 from shardfold.dialect.units import format_bytes
+from shardfold.passes.forms.writing.xla import is_in_xla_form
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Function, Graph, ManualComputation, Op, Value
@@ -53,6 +54,7 @@ class Program(NamedTuple):
     device_count: int
     inner_dtypes: set[np.dtype[Any]]  # of all that it computes on the way
     index_bounds: dict[int, int]  # for each argument that serves as an index
+    is_in_xla_form: bool
 
 
 def describe(module: ir.Module, max_bytes: float) -> Program:
@@ -74,6 +76,7 @@ def describe(module: ir.Module, max_bytes: float) -> Program:
             _device_count(graph),
             {np.dtype(_DTYPES[element]) for element in {value.type.element for value in computed} & _DTYPES.keys()},
             index_bounds(graph, main),
+            is_in_xla_form(graph),
         )
 
 

@@ -1,0 +1,201 @@
+"""Respells the ops that XLA's partitioner gets wrong, or aborts on, when they are split in a certain way.
+
+Each mend gives an equivalent program, and leaves an op that is safe, or already mended, as it is.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from shardfold.dialect import ops
+from shardfold.dialect.axes import total_size
+from shardfold.dialect.bindings import ir, stablehlo
+from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.signature import Signature
+from shardfold.dialect.value_type import ValueType
+from shardfold.passes.graph.editing import Edits, replace_uses
+from shardfold.passes.graph.nodes import NEW, Graph, Op, Value
+
+_CLAMP = "stablehlo.clamp"
+_ALL_REDUCIBLE = {f"stablehlo.{name}" for name in ("add", "multiply", "minimum", "maximum", "and", "or")}
+# The other combiners, such as `maximum`, give the same however often they meet the initial value.
+_IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
+
+
+def avoid_xla_faults(graph: Graph) -> None:
+    with Edits() as edits:
+        for op in graph.walk():
+            if mend := _MENDS.get(op.signature.name):
+                mend(op, edits)
+
+
+def _clamp_starts(op: Op, edits: Edits) -> None:
+    """Along a split dimension, XLA drops an update whose start is out of range."""
+    whole, update, *starts = op.operands
+    for dim in sorted(_split_dims(whole, op.results[0])):
+        start = starts[dim]
+        last = min(whole.type.shape[dim] - update.type.shape[dim], _largest_integer(start.type))
+        if not _is_within(start, last):
+            low, high = (_constant(op, edits, start.type, bound) for bound in (0, last))
+            edits.rewire(op, 2 + dim, _insert(op, edits, _CLAMP, [low, start, high], start.type))
+
+
+def _crop_after_padding(op: Op, edits: Edits) -> None:
+    """XLA aborts on a split dimension that has both interior padding and a negative edge."""
+    (result,) = op.results
+    lows, highs, gaps = map(op.signature.ints, ("edge_padding_low", "edge_padding_high", "interior_padding"))
+    if not any(gaps[dim] and min(lows[dim], highs[dim]) < 0 for dim in _split_dims(op.operands[0], result)):
+        return
+    starts = [max(-low, 0) for low in lows]
+    limits = [start + size for start, size in zip(starts, result.type.shape)]
+    shape = [limit + max(-high, 0) for limit, high in zip(limits, highs)]
+    padding = _arrays(
+        edge_padding_low=[max(low, 0) for low in lows],
+        edge_padding_high=[max(high, 0) for high in highs],
+        interior_padding=gaps,
+    )
+    padded = _insert(op, edits, ops.PAD, list(op.operands), _reshaped(result.type, shape), padding)
+    cropping = _arrays(start_indices=starts, limit_indices=limits, strides=[1] * len(shape))
+    cropped = _insert(op, edits, ops.SLICE, [padded], result.type, cropping)
+    padded.sharding = cropped.sharding = result.sharding
+    replace_uses(result, cropped)
+    edits.erase(op)
+
+
+def _mend_reduction(op: Op, edits: Edits) -> None:
+    count, reduced = len(op.results), op.signature.ints("dimensions")
+    if _split_dims(*op.operands[:count]).isdisjoint(reduced):
+        return
+    if any(result.sharding and result.sharding.unreduced for result in op.results):
+        return  # each device's share is the result
+    if count == 1 and _combiner(op, 0) not in _ALL_REDUCIBLE:
+        # XLA would make an all-reduce with this body, which it cannot compile.
+        assert op.operands[0].sharding is not None
+        edits.reshard_operand(op, 0, _whole_along(op.operands[0].sharding, reduced))
+        return
+    for result in op.results:
+        if result.uses and (combiner := _combiner(op, result.index)) in _IDENTITIES:
+            _reduce_from_identity(op, result, combiner, edits)
+
+
+def _combiner(reduce: Op, index: int) -> str:
+    """The name of the one op that makes that result of the body from its two arguments, if there is one."""
+    body = reduce.regions[0]
+    op = body.returned[index].op
+    return op.name if op and set(op.operands) == set(body.arguments[index :: len(reduce.results)]) else ""
+
+
+def _reduce_from_identity(op: Op, result: Value, combiner: str, edits: Edits) -> None:
+    """XLA starts each device's share of a reduction from the initial value, which so counts many times."""
+    position, identity = len(op.results) + result.index, _IDENTITIES[combiner]
+    initial = op.operands[position]
+    literal = _literal_of(initial)
+    if not initial.type.is_plain or (literal is not None and literal == _literal(initial.type, identity)):
+        return
+    edits.rewire(op, position, _constant(op, edits, initial.type, identity))
+    spread_type = _reshaped(initial.type, result.type.shape)
+    spread = _insert(op, edits, ops.BROADCAST, [initial], spread_type, _arrays(broadcast_dimensions=[]))
+    if initial.type.element != result.type.element:
+        spread = _insert(op, edits, "stablehlo.convert", [spread], result.type)
+    _combine(result, combiner, spread, edits)
+
+
+def _combine(value: Value, name: str, other: Value, edits: Edits) -> None:
+    """The users of `value` get it combined with `other`."""
+    assert value.op is not None
+    combined = _new_op(value.op, name, [value, other], value.type)
+    combined.results[0].sharding = value.sharding
+    replace_uses(value, combined.results[0], lambda user: user is not combined)
+    edits.insert_after(value, combined)
+
+
+def _transform_whole_rows(op: Op, edits: Edits) -> None:
+    """XLA distributes an FFT whose result has its last dimension on all the devices.
+
+    It takes for granted that the operand is split alike, or fails, and that the pieces lie in the order of the
+    devices, or gives wrong numbers.
+    """
+    (operand,), (result,) = op.operands, op.results
+    sharding = result.sharding
+    is_forward = stablehlo.FftTypeAttr(op.signature.attributes["fft_type"]).value == "FFT"
+    if not is_forward or not sharding or len(sharding.dims) < 3:
+        return
+    mesh, axes = sharding.mesh, sharding.layout[-1]
+    if not axes or total_size(axes) != mesh.device_count:
+        return
+    is_in_order = not mesh.device_ids and axes == tuple(axis for axis in mesh.axes if axis in axes)
+    if is_in_order and operand.sharding and operand.sharding.layout == sharding.layout:
+        return
+    result.sharding = _whole_along(operand.sharding or sharding, [result.type.rank - 1])
+    edits.reshard_operand(op, 0, result.sharding)
+    edits.interpose(ops.RESHARD, result, sharding)
+
+
+_MENDS: dict[str, Callable[[Op, Edits], None]] = {
+    "stablehlo.dynamic_update_slice": _clamp_starts,
+    ops.PAD: _crop_after_padding,
+    "stablehlo.reduce": _mend_reduction,
+    "stablehlo.fft": _transform_whole_rows,
+}
+
+
+def _split_dims(*values: Value) -> set[int]:
+    layouts = [value.sharding.layout for value in values if value.sharding and value.type.is_static]
+    return {dim for layout in layouts for dim, axes in enumerate(layout) if axes}
+
+
+def _whole_along(sharding: Sharding, dims: Collection[int]) -> Sharding:
+    return Sharding.of_layout(sharding.mesh, [() if dim in dims else axes for dim, axes in enumerate(sharding.layout)])
+
+
+def _reshaped(type: ValueType, shape: Sequence[int]) -> ValueType:
+    return ValueType(ir.RankedTensorType.get(list(shape), ir.ShapedType(type.handle).element_type))
+
+
+def _is_within(start: Value, last: int) -> bool:
+    limits = start.op.operands[::2] if start.op and start.op.name == _CLAMP else [start]
+    literals = map(_literal_of, limits)
+    return all(isinstance(each, ir.DenseIntElementsAttr) and 0 <= each[0] <= last for each in literals)
+
+
+def _largest_integer(type: ValueType) -> int:
+    element = ir.IntegerType(ir.ShapedType(type.handle).element_type)
+    return (1 << (element.width - (not element.is_unsigned))) - 1
+
+
+def _literal_of(value: Value) -> Any:
+    return value.op.signature.attributes["value"] if value.op and value.op.name in ops.CONSTANTS else None
+
+
+def _literal(type: ValueType, number: int) -> ir.Attribute:
+    is_integer, is_complex = type.element.startswith(("i", "ui")), type.element.startswith("complex")
+    text = str(number) if is_integer else f"({number}.0, 0.0)" if is_complex else f"{number}.0"
+    return ir.Attribute.parse(f"dense<{text}> : {type.handle}")
+
+
+def _arrays(**entries: list[int]) -> dict[str, ir.Attribute]:
+    return {key: ir.DenseI64ArrayAttr.get(numbers) for key, numbers in entries.items()}
+
+
+def _constant(anchor: Op, edits: Edits, type: ValueType, number: int) -> Value:
+    return _insert(anchor, edits, ops.CONSTANT, [], type, {"value": _literal(type, number)})
+
+
+def _insert(
+    anchor: Op,
+    edits: Edits,
+    name: str,
+    operands: list[Value],
+    type: ValueType,
+    attributes: Mapping[str, Any] | None = None,
+) -> Value:
+    op = _new_op(anchor, name, operands, type, attributes)
+    edits.insert_before(anchor, op)
+    return op.results[0]
+
+
+def _new_op(
+    anchor: Op, name: str, operands: list[Value], type: ValueType, attributes: Mapping[str, Any] | None = None
+) -> Op:
+    op = Op(Signature(name, (type,), attributes), operands, anchor.block, anchor.handle, NEW)
+    op.results = (Value(type, op),)
+    return op
