@@ -11,7 +11,7 @@ from benchmarks.generated.programs import generate
 from benchmarks.generated.sweep import REWRITES, sweep
 from benchmarks.generated.worker import CallError, Worker
 
-# Among them, a reduction's initial value (3), updates out of range (18, 44) and an FFT (41) trip up XLA.
+# Chosen for programs that meet faults of XLA. A new step changes what a seed gives; test_xla_faults.py stays.
 SEEDS = [1, 3, 10, 18, 41, 44]
 
 
