@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+# Add gpu to test against XLA's GPU compiler too.
+EXTRAS ?= test,lint
 BIN := $(VENV)/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --editable
 
@@ -37,5 +39,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-for-development: pyproject.toml | $(BIN)/python
-	$(INSTALL) '.[test,lint]'
+	$(INSTALL) '.[$(EXTRAS)]'
 	touch $@ $(VENV)/.installed

@@ -32,3 +32,7 @@ class Compiled(NamedTuple):
     @property
     def sent_bytes(self) -> int:
         return sum(each.sent_bytes for each in self.collectives)
+
+    @property
+    def collective_runs(self) -> int:
+        return sum(each.times for each in self.collectives)

@@ -53,7 +53,8 @@ def cpu_devices(count: int) -> list[Any]:
     """Of a client of their own, so that JAX's devices and flags play no part."""
     # JAX loads LAPACK when it lowers a call of it, and a call without that crashes.
     lapack.prepare_lapack_call("getrf_ffi", np.dtype(np.float32))  # type: ignore[no-untyped-call]
-    return list(xla_client.make_cpu_client(num_devices=count).devices())
+    client: Any = xla_client.make_cpu_client(num_devices=count)
+    return list(client.devices())
 
 
 def held_bytes(executable: Any) -> int:

@@ -31,6 +31,7 @@ class SearchOptions:
     slices: int | None = option(None, "How many slices of TPUs, or nodes of GPUs. The default is as few as can be.")
     trips: int = option(1, "How often a loop runs whose bound is known only at run time.")
     rules: str | UserRules = option(None, "Rules for custom calls and other ops, as for propagate.", metavar="FILE")
+    compile: bool = option(False, "Compile for that hardware, and keep the rewrite only if it fits and wins there.")
 
     def setting(self) -> "Setting":
         """Checks and converts them. The cost model is imported only now, as it is slow to load."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shardfold.dialect.diagnostics import Place
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
+from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.cost.estimate import Estimate
 
 
@@ -77,6 +78,8 @@ class Outcome:
     argument_shardings: tuple[Sharding | None, ...] = ()  # of main; None for a scalar
     result_shardings: tuple[Sharding | None, ...] = ()
     advice: Advice | None = None
+    compiled_before: Compiled | None = None  # with `compile`, if the original is for the same devices and compiles
+    compiled_after: Compiled | None = None  # with `compile`
 
     @property
     def speedup(self) -> float:

@@ -14,6 +14,7 @@ from shardfold.passes.planning.outcome import Advice, Outcome
 def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
     sections = [
         _figures(outcome),
+        _compiled(outcome),
         _search(outcome),
         _parameters(outcome) if with_parameters else (),
         _advice(outcome.advice, outcome.mesh) if outcome.advice else (),
@@ -36,6 +37,24 @@ def _figures(outcome: Outcome) -> Iterator[str]:
     columns = zip(labels, formats, outcome.before, outcome.after, remarks)
     rows = [(label, show(before), show(after), remark) for label, show, before, after, remark in columns]
     yield from _table([("", "before", "after", ""), *rows], "<>><")
+
+
+def _compiled(outcome: Outcome) -> Iterator[str]:
+    before, after = outcome.compiled_before, outcome.compiled_after
+    if after is None:
+        return
+    yield f"By {after.compiler}, with times modelled from its schedule:"
+    times, sent, memory = zip(
+        *(
+            (format_seconds(each.step_seconds), format_bytes(each.sent_bytes), format_bytes(each.peak_memory_bytes))
+            if each
+            else ("-", "-", "-")
+            for each in (before, after)
+        )
+    )
+    gain = f"{before.step_seconds / after.step_seconds:.2f} times as fast" if before and after.step_seconds else ""
+    rows = [("", "before", "after", ""), ("step time", *times, gain), ("sent", *sent, ""), ("peak memory", *memory, "")]
+    yield from _table(rows, "<>><")
 
 
 def _search(outcome: Outcome) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardfold.dialect.axes import Axes
 from shardfold.dialect.sharding import Layout
+from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
 from shardfold.passes.report.records import CollectiveGroup, Costs, Origin, Placement, axes_text
 
@@ -69,6 +70,28 @@ def _totals(costs: Costs) -> Json:
         "step_seconds": _rounded(costs.step_seconds),
         "compute_seconds": _rounded(costs.compute_seconds),
         "communication_seconds": _rounded(costs.communication_seconds),
+        **({"compiled": _compiled(costs.compiled)} if costs.compiled else {}),
+    }
+
+
+def _compiled(compiled: Compiled) -> Json:
+    return {
+        "compiler": compiled.compiler,
+        **{key: getattr(compiled, key) for key in ("sent_bytes", "flops", "peak_memory_bytes")},
+        **{
+            key: _rounded(getattr(compiled, key))
+            for key in ("step_seconds", "compute_seconds", "communication_seconds")
+        },
+        "collectives": [
+            {
+                "kind": each.kind.value,
+                "axes": _axes(each.axes),
+                "group_size": each.group_size,
+                "operand_bytes": each.operand_bytes,
+                **_price(each.times, each.sent_bytes, each.seconds),
+            }
+            for each in compiled.collectives
+        ],
     }
 
 

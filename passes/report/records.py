@@ -9,6 +9,7 @@ from shardfold.dialect.diagnostics import Place
 from shardfold.dialect.factors import Shape
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
+from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.pricing import Cause
 from shardfold.passes.partitioning.collectives import CollectiveKind
@@ -118,6 +119,7 @@ class Costs:
     assumed_trips: int
     unbounded_loops: tuple[Origin, ...]
     capped_loops: tuple[Origin, ...]  # that may stop early, and were counted at their cap
+    compiled: Compiled | None = None  # the compiler's own figures, if they were asked for
 
     @property
     def step_seconds(self) -> float:

@@ -20,6 +20,8 @@ def report_text(costs: Costs, baseline: Costs | None, top: int = DEFAULT_TOP, st
     lines = [*_summary(costs, baseline), *_findings(costs, top)]
     for table in wording.tables(costs, baseline):
         lines += _table(table, top)
+    if costs.compiled and costs.compiled.collectives:
+        lines += _table(wording.compiled_table(costs.compiled), top)
     return "\n".join(style(role, printable(line)) if style and role else printable(line) for role, line in lines)
 
 

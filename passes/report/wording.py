@@ -2,10 +2,11 @@
 
 import math
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds
+from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
 from shardfold.passes.report.records import CollectiveGroup, Costs, Finding, Origin, Placement, axes_text, layout_text
 
@@ -22,7 +23,7 @@ class Figure(NamedTuple):
 
 class Row(NamedTuple):
     cells: tuple[Figure | str, ...]
-    tensor: Placement
+    tensor: Placement | None
 
 
 class Table(NamedTuple):
@@ -62,7 +63,46 @@ def totals(costs: Costs, baseline: Costs | None) -> list[Total]:
         total("Sent", "sent_bytes", format_bytes, f"in {counted(runs, 'collective')}"),
         total("Compute", "flops", format_flops, "in dots and convolutions"),
         total("Peak memory", "peak_memory_bytes", format_bytes, peak),
+        *_compiled_totals(costs, baseline),
     ]
+
+
+def _compiled_totals(costs: Costs, baseline: Costs | None) -> Iterator[Total]:
+    if not costs.compiled:
+        return
+    other = baseline.compiled if baseline else costs
+    whose = f"of {baseline.name or 'the other module'}" if baseline else "predicted"
+    figures: list[tuple[str, str, Callable[[float], str], str]] = [
+        (
+            "Compiled step time",
+            "step_seconds",
+            format_seconds,
+            f"modelled from the schedule of {costs.compiled.compiler}",
+        ),
+        ("Compiled, sent", "sent_bytes", format_bytes, f"in {counted(costs.compiled.collective_runs, 'collective')}"),
+        ("Compiled memory", "peak_memory_bytes", format_bytes, "arguments, results and temporaries"),
+    ]
+    for label, field, written, remark in figures:
+        amount, compared = getattr(costs.compiled, field), getattr(other, field)
+        ratio = f"{amount / compared:.3g} times the" if compared else "against"
+        yield Total(label, written(amount), f"{ratio} {written(compared)} {whose}; {remark}")
+
+
+def compiled_table(compiled: Compiled) -> Table:
+    rows = [
+        Row(
+            (
+                Figure(format_seconds(each.seconds), each.seconds),
+                *(Figure(format_bytes(amount), amount) for amount in (each.sent_bytes, each.operand_bytes)),
+                *(Figure(f"{count:,}", count) for count in (each.times, each.group_size)),
+                *(each.kind.value, axes_text(each.axes)),
+            ),
+            None,
+        )
+        for each in compiled.collectives
+    ]
+    header = ("Time", "Sent", "Operand", "Runs", "Group", "Collective", "Over")
+    return Table(f"Collectives from {compiled.compiler}", header, rows)
 
 
 def notices(costs: Costs, baseline: Costs | None) -> list[str]:
@@ -76,8 +116,9 @@ def notices(costs: Costs, baseline: Costs | None) -> list[str]:
         found.append(
             f"Assumed every allowed trip for {counted(len(loops), 'loop')} that may stop early ({_lines(loops)})."
         )
-    if costs.peak_memory_bytes > costs.hardware.memory:
-        found.append(f"The estimated peak does not fit in the {format_bytes(costs.hardware.memory)} of one device.")
+    if (costs.compiled or costs).peak_memory_bytes > costs.hardware.memory:
+        which = "compiled" if costs.compiled else "estimated"
+        found.append(f"The {which} peak does not fit in the {format_bytes(costs.hardware.memory)} of one device.")
     return found
 
 

@@ -14,6 +14,7 @@ from shardfold.dialect.io.sources import STANDARD_STREAM
 from shardfold.dialect.units import format_bytes, format_seconds, parse_seconds
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes
 from shardfold.passes.report.analysis import analyze
+from shardfold.passes.report.compiled import with_compiled
 from shardfold.passes.report.records import Costs
 from shardfold.passes.report.text import DEFAULT_TOP, report_text
 from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
@@ -38,6 +39,7 @@ _STYLES: Mapping[str, Mapping[str, Any]] = {
 @cost_options.trips_option
 @options.rules_option
 @click.option("--against", metavar="OTHER", help="Compare with another module.")
+@click.option("--compile", is_flag=True, help="Also compile for that hardware, and show the compiler's figures.")
 @click.option("--top", metavar="N", type=click.IntRange(1), default=DEFAULT_TOP, help="Findings and rows to print.")
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 @click.option("--html", metavar="OUT", help="Also write a self-contained web page.")
@@ -52,6 +54,7 @@ def report(
     trips: int,
     rules: str | None,
     against: str | None,
+    compile: bool,
     top: int,
     as_json: bool,
     html: str | None,
@@ -61,8 +64,9 @@ def report(
 ) -> int:
     """Predict a module's collectives, time and memory, and say what is worth changing.
 
-    IN is a module before or after propagation; - is standard input. Nothing is compiled.
-    The exit status is 3 if --max-step-time, --max-sent or --memory is exceeded.
+    IN is a module before or after propagation; - is standard input.
+    The exit status is 3 if --max-step-time, --max-sent or --memory is exceeded. With --compile, they judge
+    the compiler's figures.
     """
     if source == against == STANDARD_STREAM:
         raise click.UsageError("IN and --against cannot both be standard input")
@@ -77,7 +81,8 @@ def report(
 
     def costs_of(path: str) -> Costs:
         module = options.read_input(path)
-        return analyze(module.operation, ExtendedRuleBook(rules), hardware, trips, path)
+        costs = analyze(module.operation, ExtendedRuleBook(rules), hardware, trips, path)
+        return with_compiled(costs, module.operation, memory) if compile else costs
 
     result = Report(**vars(costs_of(source)), baseline=None if against is None else costs_of(against))
     if html is not None:
@@ -89,10 +94,11 @@ def report(
         click.echo(result.to_json())
     elif html != STANDARD_STREAM:
         click.echo(report_text(result, result.baseline, top, lambda role, text: click.style(text, **_STYLES[role])))
+    judged, origin = (result.compiled, "compiled") if result.compiled else (result, "estimated")
     budgets = (
-        ("the modelled step time", result.step_seconds, "--max-step-time", max_step_time, format_seconds),
-        ("the amount sent", result.sent_bytes, "--max-sent", max_sent, format_bytes),
-        ("the estimated peak memory", result.peak_memory_bytes, "--memory", memory, format_bytes),
+        ("the modelled step time", judged.step_seconds, "--max-step-time", max_step_time, format_seconds),
+        ("the amount sent", judged.sent_bytes, "--max-sent", max_sent, format_bytes),
+        (f"the {origin} peak memory", judged.peak_memory_bytes, "--memory", memory, format_bytes),
     )
     status = 0
     for what, amount, option, budget, written in budgets:

@@ -22,7 +22,9 @@ def render_page(costs: Costs, baseline: Costs | None) -> str:
         lstrip_blocks=True,
     )
     findings, tables = costs.findings[:_MOST_FINDINGS], wording.tables(costs, baseline)
-    shown = [each.tensor for each in findings] + [row.tensor for table in tables for row in table.rows[:_MOST_ROWS]]
+    shown = [each.tensor for each in findings] + [
+        row.tensor for table in tables for row in table.rows[:_MOST_ROWS] if row.tensor
+    ]
     numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys(shown))}
     data = {
         "memory": [

@@ -12,6 +12,7 @@ from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions, PlanOptions
+from shardfold.passes.pipeline.verbs.confirming import confirmed
 from shardfold.passes.pipeline.verbs.propagate import propagate_module
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
@@ -42,6 +43,10 @@ def optimize_module(
 ) -> Outcome:
     """Only a limit that the user gave is a reason to fail. The caller has to show the outcome's notices."""
     setting = replace(options.setting(), progress=progress)
+    if options.compile:
+        return confirmed(
+            lambda plain: optimize_module(module, plain, warn, form, progress), module, options, setting, form
+        )
     limit = setting.memory_limit
     wants_advice = options.only_advice or (isinstance(options, AdvisedOptions) and options.advice)
     try:
@@ -120,6 +125,8 @@ def plan_module(
 ) -> Outcome:
     """The caller has to show the outcome's notices."""
     setting = replace(options.setting(), progress=progress)
+    if options.compile:
+        return confirmed(lambda plain: plan_module(module, plain, form, progress), module, options, setting, form)
     limit, devices = setting.memory_limit, options.devices
     if options.mesh is not None and devices is not None:
         raise ShardfoldError("give either a mesh or a number of devices, and not both")

@@ -11,6 +11,7 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware, find_hardware
 from shardfold.passes.report.analysis import analyze
+from shardfold.passes.report.compiled import with_compiled
 from shardfold.passes.report.json_form import json_form
 from shardfold.passes.report.notebook import notebook_html
 from shardfold.passes.report.records import Costs
@@ -44,8 +45,9 @@ def report(
     trips: int = 1,
     rules: UserRules = None,
     against: ir.Module | None = None,
+    compile: bool = False,
 ) -> Report:
-    """Predicts what XLA will make of a module, without compiling it. The module is left as it is.
+    """Predicts what XLA will make of a module. The module is left as it is.
 
     Args:
         module: A module, before or after propagation, or anything else that `load` takes.
@@ -55,9 +57,10 @@ def report(
         trips: How often a loop runs whose bound is known only at run time.
         rules: As for `propagate`.
         against: Another module, to compare with.
+        compile: Also compile for that hardware, with no device, and put the figures in the report's `compiled`.
 
     Raises:
-        ShardfoldError: An argument is invalid, or the module cannot be propagated.
+        ShardfoldError: An argument is invalid, or the module cannot be propagated or compiled.
     """
     if not isinstance(trips, int) or trips < 1:
         raise ShardfoldError(f"trips is {trips!r}, but must be a whole number, at least 1")
@@ -65,6 +68,7 @@ def report(
 
     def costs_of(source: ir.Module) -> Costs:
         copy = copy_of(source)
-        return analyze(copy.operation, ExtendedRuleBook(rules), assumed, trips)
+        costs = analyze(copy.operation, ExtendedRuleBook(rules), assumed, trips)
+        return with_compiled(costs, copy.operation) if compile else costs
 
     return Report(**vars(costs_of(module)), baseline=None if against is None else costs_of(against))
