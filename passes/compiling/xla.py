@@ -29,11 +29,14 @@ _FLAGS: Mapping[str, Mapping[str, Any]] = {
 
 
 def compile_without_devices(module: ir.Module, hardware: Hardware, mesh: Mesh, memory: float | None) -> Any:
-    """jaxlib's executable, which cannot run. The GPU scheduler aims to stay under `memory`, if there is one."""
+    """jaxlib's executable. The GPU scheduler aims to stay under `memory`, if there is one."""
     try:
         devices = _devices(hardware, mesh, memory)
         options = partitioning_options(devices, _FLAGS[hardware.back_end])
-        return devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+        client = devices[0].client
+        # jaxlib 0.10 cannot compile for CPUs without loading.
+        compile = client.compile_and_load if hardware.back_end == "cpu" else client.compile
+        return compile(module, xla_client.DeviceList(tuple(devices)), options)
     except jax.errors.JaxRuntimeError as error:
         reason = str(error).strip().partition("\n")[0][:500]
         raise ShardfoldError(f"{compiler_name(hardware)} cannot compile the module: {reason}") from None

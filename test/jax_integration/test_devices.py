@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
+import jax
 import pytest
 from jax.experimental import mesh_utils
 
@@ -59,6 +60,8 @@ def test_an_unknown_device_must_be_described(kind):
     [("TPU v5", (4, 4, 4), 1), ("TPU v4", (2, 4, 8), 1), ("TPU v6 lite", (4, 8, 1), 1), ("TPU7x", (4, 4, 8), 2)],
 )
 def test_a_topology_forms_the_meshes_that_jax_makes(kind, topology, cores):
+    if cores > 1 and jax.__version_info__ < (0, 12):
+        pytest.skip("older JAX does not give a chip's cores to the last axis first")
     devices = tpus(kind, topology, cores=cores)
     hardware = hardware_of(devices)
     for shape in itertools.product([2**power for power in range(9)], repeat=3):
