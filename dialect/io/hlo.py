@@ -45,7 +45,7 @@ def parse_hlo(data: bytes, context: ir.Context) -> ir.Module:
 
 def _apply_header(module: Any, header: str) -> None:
     """The converter drops what the module's first line says of devices, donation and free shardings."""
-    main = ir.SymbolTable(module)["main"].operation
+    main: Any = ir.SymbolTable(module)["main"].operation
     function_type = main.attributes["function_type"].value
     arguments, results = (
         [{named.name: named.attr for named in entry} for entry in main.attributes.get(key, [()] * len(types))]

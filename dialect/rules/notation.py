@@ -69,7 +69,7 @@ class Notation:
     def _work(self, op: OpFacts, kept: list[str], sizes: dict[str, int]) -> Work | None:
         if not self.amounts:
             return None
-        factors = {name: (kept.index(name),) if name in kept else () for name in sizes}
+        factors: dict[str, tuple[int, ...]] = {name: (kept.index(name),) if name in kept else () for name in sizes}
         factors[_ELLIPSIS] = tuple(index for index, name in enumerate(kept) if name.startswith(_ELLIPSIS))
         amounts = {key: bound(term, factors) for key, term in self.amounts.items()}
         work = Work(amounts.get(_FLOPS, 0.0), amounts.get(_BYTES))

@@ -119,3 +119,9 @@ def test_the_commands_bind_shapes(tmp_path, capsys):
     }""")
     assert not run(["explain", str(path), "3", "--shape", "arg0=6x4", "--entry", "f"])
     assert 'f32[6,4], stablehlo.negate at model.py:9\n  sharding: [{"x"}, {}]' in capsys.readouterr().out
+
+
+def test_an_empty_file_is_remarked_on(tmp_path, capsys):
+    (path := tmp_path / "model.mlir").touch()
+    assert not run(["propagate", str(path), "-o", str(tmp_path / "out.mlir")])
+    assert "model.mlir' is empty" in capsys.readouterr().err

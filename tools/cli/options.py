@@ -62,9 +62,12 @@ def read_input(path: str) -> ir.Module:
     """The program in a file, as --entry and --shape select it."""
     chosen = click.get_current_context().meta
     try:
-        return selected(read_module(path), chosen["entry"], chosen["shapes"])
+        module = selected(read_module(path), chosen["entry"], chosen["shapes"])
     except ShardfoldError as error:
         raise error.in_file(path) from None
+    if not len(module.body.operations):
+        print_warning(f"'{path}' is empty, as a failed export leaves a file", None)
+    return module
 
 
 @contextmanager

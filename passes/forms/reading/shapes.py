@@ -79,7 +79,8 @@ def _main_of(module: ir.Operation) -> Any:
 def _location_of(main: Any) -> ir.Location:
     """jax.export gives `main` no place, but it does the ops of the function that it wraps."""
     located = (op.location for op in nested_ops(main.parent)[1:] if place_of(op.location))
-    return main.location if place_of(main.location) else next(located, main.location)
+    location: ir.Location = main.location if place_of(main.location) else next(located, main.location)
+    return location
 
 
 def _symbolic_arguments(main: Any) -> dict[int, ValueType]:
