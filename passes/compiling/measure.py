@@ -14,6 +14,7 @@ from shardfold.passes.compiling.replay import Replay
 from shardfold.passes.compiling.targets import compiler_name, require_compiler
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.forms.conversion import rewriting_to
+from shardfold.passes.forms.reading.vendors import drop_vendor_attributes
 from shardfold.passes.graph.ir_editing import cloned
 from shardfold.passes.graph.program import main_mesh
 
@@ -46,6 +47,7 @@ def _measure_here(snapshot: Snapshot, hardware: Hardware, memory: float | None, 
     from shardfold.passes.compiling.xla import compile_without_devices, held_bytes  # only the child imports jax
 
     module = parse_module(Source(snapshot.bytecode, is_trusted=True), make_context())
+    drop_vendor_attributes(module.operation)
     executable = compile_without_devices(module, hardware, snapshot.mesh, memory)
     program = parse_hlo(executable.hlo_modules()[0].to_string())
     line = Replay(program, hardware, snapshot.mesh, assumed_trips).timeline(program.entry)

@@ -33,24 +33,39 @@ def _hlo_order(graph: Graph) -> list[Op]:
         for call in function.calls():
             calls[call.callee] = call
     walked: list[Op] = []
-    seen: set[Op] = set()
     for function in graph.functions:
         if function.has_body and function not in calls:
-            _walk(function.body, calls, seen, walked)
+            _walk(function.body, calls, walked)
     for position, op in enumerate(walked):
-        op.position = position
-    for value in graph.values():
-        if len(value.uses) > 1:
-            value.uses.sort(key=_place_of_use)
+        op.position, op.is_stacked = position, False
+    blocks = [function.body for function in graph.functions]
+    for op in walked:
+        for result in op.results:
+            _order_uses(result.uses)
+        if op.regions:
+            blocks += op.regions
+    for block in blocks:
+        for argument in block.arguments:
+            _order_uses(argument.uses)
     return walked
 
 
+def _order_uses(uses: list[Use]) -> None:
+    for index in range(1, len(uses)):
+        if _place_of_use(uses[index - 1]) > _place_of_use(uses[index]):
+            uses.sort(key=_place_of_use)
+            return
+
+
 def _place_of_use(use: Use) -> int:
-    return (use[0].position << 32) + use[1]
+    return use[0].position * 0x100000000 + use[1]
 
 
-def _walk(block: Block, calls: dict[Function, Call], seen: set[Op], walked: list[Op]) -> None:
-    """Lists the ops of a block and of its callees, each after its inputs and before those of its regions."""
+def _walk(block: Block, calls: dict[Function, Call], walked: list[Op]) -> None:
+    """Lists the ops of a block and of its callees, each after its inputs and before those of its regions.
+
+    It marks them with `is_stacked`, which is faster than a set.
+    """
     stack = _roots_of(block)[::-1]
     ready = [False] * len(stack)  # whether each op's inputs have been listed
     while stack:
@@ -59,16 +74,17 @@ def _walk(block: Block, calls: dict[Function, Call], seen: set[Op], walked: list
             walked.append(op)
             for region in op.regions:
                 if region.ops:
-                    _walk(region, calls, seen, walked)
-        elif op not in seen:
-            seen.add(op)
+                    _walk(region, calls, walked)
+        elif not op.is_stacked:
+            op.is_stacked = True
             stack.append(op)
             ready.append(True)
-            for value in reversed(_inputs_with_captures(op) if op.regions else op.operands):
+            inputs = _inputs_with_captures(op) if op.regions else op.operands
+            for value in reversed(inputs):
                 source = value.op
                 if source is None or isinstance(source, Call):
                     source = _source_across_calls(value, calls)
-                if source is not None and source not in seen:
+                if source is not None and not source.is_stacked:
                     stack.append(source)
                     ready.append(False)
 
