@@ -125,7 +125,7 @@ def with_callback(x, w):
     [
         (identity("tensor<100000x100000xf32>"), None, "too large to run here: .* 80(.0)? GB"),
         (identity("tensor<f32>", 'sdy.mesh @mesh = <["x"=4096]>'), None, "4,096 devices"),
-        (identity("tensor<?xf32>"), None, "fixed shapes"),
+        (identity("tensor<?xf32>"), None, "give --shape arg0=SIZE"),
         (identity("tensor<f32>").replace("@main", "@other"), None, "no function @main"),
         (identity("tensor<4xf32>"), identity("tensor<4xi32>"), r"argument 0 is float32\[4\] here and int32\[4\]"),
         (lowered(with_callback), None, "needs the program that made the module"),
