@@ -15,6 +15,7 @@ from shardfold.passes.forms.writing.xla import is_in_xla_form
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Function, Graph, ManualComputation, Op, Value
+from shardfold.passes.graph.program import main_function
 
 MAX_DEVICES = 256  # each is a thread, and a collective waits for all of them
 
@@ -62,7 +63,9 @@ def describe(module: ir.Module, max_bytes: float) -> Program:
     with reading(module.operation) as graph:
         main = next((function for function in graph.functions if function.name == "main" and function.has_body), None)
         if main is None:
-            raise ShardfoldError("the module has no function @main to run")
+            other = main_function(graph)  # which lists them, if there are several
+            hint = f"; give --entry {other.name}, or entry= to shardfold.load" if other else ""
+            raise ShardfoldError(f"the module has no function @main to run{hint}")
         computed = [result for op in graph.walk() for result in op.results]
         _check_size(main, computed, max_bytes)
         for op in graph.walk():
