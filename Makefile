@@ -1,5 +1,6 @@
 # Every target makes its own virtual environment. For another Python: make test PYTHON=python3.12 VENV=.venv-3.12
-PYTHON ?= python3
+# The newest, as the comparisons with Shardy and XLA need jaxlib 0.12.2, which needs Python 3.12.
+PYTHON ?= $(shell .ci/find-python 3.14 3.13 3.12 3.11 || echo python3)
 VENV ?= .venv
 JOBS ?= 2
 # Add gpu to test against XLA's GPU compiler too.
@@ -26,13 +27,13 @@ format: $(VENV)/.installed-for-development
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
 
-# Installs afresh, and so compiles the engine from its present source.
-benchmarks: $(BIN)/python
-	$(INSTALL) .
-	"$(BIN)/python" -m benchmarks $(SECTIONS)
+# An editable install is interpreted. This one is not editable, and compiles the engine from its present source.
+benchmarks: $(VENV)-compiled/bin/python
+	"$<" -m pip install --quiet .
+	"$<" -m benchmarks $(SECTIONS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv "$(VENV)"
+$(BIN)/python $(VENV)-compiled/bin/python:
+	"$(PYTHON)" -m venv "$(@:/bin/python=)"
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(INSTALL) .

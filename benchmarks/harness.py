@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
@@ -117,7 +118,8 @@ def with_mean(rows: Iterable[Sequence[Any]], columns: Sequence[int]) -> Iterator
 
 
 def machine() -> str:
+    engine = "compiled" if find_spec("shardfold.engine__mypyc") else "interpreted"
     return (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
-        f"Python {platform.python_version()}, jaxlib {version('jaxlib')}"
+        f"Python {platform.python_version()}, jaxlib {version('jaxlib')}, the engine {engine}"
     )

@@ -4,7 +4,6 @@ The compiled modules are only faster. Without a C compiler, or with SHARDFOLD_CO
 """
 
 import os
-import runpy
 import shutil
 import subprocess
 import sys
@@ -36,15 +35,10 @@ setuptools.setup(ext_modules=extensions, packages=[], script_args=["build_ext", 
 class BuildHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        scratch = Path(self._scratch.name)
-        compiled = {} if os.environ.get("SHARDFOLD_COMPILE") == "0" else self._compile(scratch)
-        if compiled:
-            build_data.update(pure_python=False, infer_tag=True)
-        if version == "editable":
+        if version == "editable":  # interpreted, as an extension would hide edits to its source
             self._link_layers()
-            build_data["force_include_editable"] = self._behind_finder(compiled, scratch) if compiled else {}
-        else:
-            build_data["force_include"] = compiled
+        elif os.environ.get("SHARDFOLD_COMPILE") != "0" and (compiled := self._compile(Path(self._scratch.name))):
+            build_data.update(pure_python=False, infer_tag=True, force_include=compiled)
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
@@ -67,12 +61,3 @@ class BuildHook(BuildHookInterface):
             link = Path(self.root, "python", "shardfold", layer)
             if not link.is_symlink():
                 link.symlink_to(Path("..", "..", layer), target_is_directory=True)
-
-    def _behind_finder(self, compiled: dict[str, str], scratch: Path) -> dict[str, str]:
-        """Beside the source, an extension would hide edits to it."""
-        finder = Path(self.root, "python", "editable_finder.py")
-        checksum = runpy.run_path(str(finder))["checksum"](self.root)
-        start_up = scratch / "_shardfold_compiled.pth"
-        start_up.write_text(f"import _shardfold_compiled; _shardfold_compiled.install({self.root!a}, {checksum})\n")
-        places = {file: place.replace("/", ".") for file, place in compiled.items()} | {str(finder): "__init__.py"}
-        return {file: f"_shardfold_compiled/{place}" for file, place in places.items()} | {str(start_up): start_up.name}
