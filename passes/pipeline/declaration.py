@@ -17,6 +17,10 @@ def option(default: Any, help: str, choices: Sequence[str] = (), metavar: str = 
 class Pass:
     name: ClassVar[str]
 
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").partition("\n")[0]
+
     def run(self, module: ir.Operation, warn: Warn) -> None:
         """Rewrites a verified module in place, or raises `ShardfoldError` and leaves it as it was."""
         raise NotImplementedError

@@ -24,6 +24,15 @@ class Option(NamedTuple):
     def name(self) -> str:
         return self.field.replace("_", "-")
 
+    @property
+    def usage(self) -> str:
+        return self.name if self.kind is bool else f"{self.name}={self.metavar}"
+
+    @property
+    def description(self) -> str:
+        default = "true" if self.default is True else self.default
+        return f"{self.help} Default: {default}." if default else self.help
+
     def convert(self, text: str | None) -> bool | float | str:
         """`text` is None for a bare flag."""
         if self.kind is bool:

@@ -19,6 +19,8 @@ from shardfold.passes.shardy.propagation.engine import Schedule, propagate_graph
 from shardfold.passes.shardy.propagation.schedule import STRATEGIES
 
 _CONSERVATIVE_HELP = "Pass no sub-axes, and no shardings that would need padding or a halo."
+_STRATEGY_HELP = "How one step resolves conflicts."
+_STAGES_HELP = "If false, one unrestricted sweep replaces the stages."
 
 
 def _warn_of_unknown_ops(unknown: list[Op], warn: Warn) -> None:
@@ -52,10 +54,9 @@ class PopulateOpShardingRules(Pass):
 
 
 @dataclass(frozen=True)
-class BasicPropagate(Pass):
-    """Propagates the axes on which all tensors of an op agree, and resolves no conflict."""
+class _Propagation(Pass):
+    """What Shardy's four propagation passes share. They differ in their schedules."""
 
-    name = "sdy-basic-propagate"
     keep_sharding_rules: bool = option(False, "Leave each op's rule on it as an attribute.")
     conservative_propagation: bool = option(False, _CONSERVATIVE_HELP)
     debug_sharding_origins: bool = option(False, "Record which annotation each axis of each value goes back to.")
@@ -64,7 +65,7 @@ class BasicPropagate(Pass):
     shardy_generates_device_code: bool = option(False, "Accepted as in Shardy, and ignored.")
 
     def schedule(self) -> Schedule:
-        return Schedule("basic", op_priorities=False, user_priorities=False)
+        raise NotImplementedError
 
     def run(self, module: ir.Operation, warn: Warn) -> None:
         with rewriting_all(module, true_use_order=True) as graphs:
@@ -83,32 +84,45 @@ class BasicPropagate(Pass):
 
 
 @dataclass(frozen=True)
-class AggressivePropagate(BasicPropagate):
+class BasicPropagate(_Propagation):
+    """Propagates the axes on which all tensors of an op agree, and resolves no conflict."""
+
+    name = "sdy-basic-propagate"
+
+    def schedule(self) -> Schedule:
+        return Schedule("basic", op_priorities=False, user_priorities=False)
+
+
+@dataclass(frozen=True)
+class AggressivePropagate(_Propagation):
     """Propagates, and settles a contest for an axis in favour of the largest tensor."""
 
     name = "sdy-aggressive-propagate"
-    propagation_strategy: str = option("aggressive", "How one step resolves conflicts.", tuple(STRATEGIES))
+    propagation_strategy: str = option("aggressive", _STRATEGY_HELP, tuple(STRATEGIES))
 
     def schedule(self) -> Schedule:
         return Schedule(self.propagation_strategy, op_priorities=False, user_priorities=False)
 
 
 @dataclass(frozen=True)
-class OpPriorityPropagate(AggressivePropagate):
+class OpPriorityPropagate(_Propagation):
     """Propagates in five stages, through elementwise ops and reshapes before the others."""
 
     name = "sdy-op-priority-propagate"
-    run_op_priority_propagation: bool = option(True, "If false, one unrestricted sweep replaces the stages.")
+    propagation_strategy: str = option("aggressive", _STRATEGY_HELP, tuple(STRATEGIES))
+    run_op_priority_propagation: bool = option(True, _STAGES_HELP)
 
     def schedule(self) -> Schedule:
         return Schedule(self.propagation_strategy, self.run_op_priority_propagation, user_priorities=False)
 
 
 @dataclass(frozen=True)
-class UserPriorityPropagate(OpPriorityPropagate):
+class UserPriorityPropagate(_Propagation):
     """Propagates in one round per user priority, `p0` first."""
 
     name = "sdy-user-priority-propagate"
+    propagation_strategy: str = option("aggressive", _STRATEGY_HELP, tuple(STRATEGIES))
+    run_op_priority_propagation: bool = option(True, _STAGES_HELP)
 
     def schedule(self) -> Schedule:
         return Schedule(self.propagation_strategy, self.run_op_priority_propagation)
@@ -131,10 +145,10 @@ class PropagationPipeline(Pass):
 
 
 SDY_PASSES = (
+    PropagationPipeline,
     PopulateOpShardingRules,
     BasicPropagate,
     AggressivePropagate,
     OpPriorityPropagate,
     UserPriorityPropagate,
-    PropagationPipeline,
 )

@@ -14,6 +14,7 @@ import pytest
 import shardfold
 from shardfold.passes.pipeline.registry import PASSES
 from shardfold.tools.cli.run import shardfold as cli
+from shardfold.tools.opt.reference import reference_text
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -62,7 +63,9 @@ def missing_from(page, names):
     return [name for name in names if not re.search(rf"`(--)?{re.escape(name)}\b", text)]
 
 
-def test_every_pass_and_option_is_described():
+def test_the_pass_reference_is_current():
+    page = (ROOT / "docs" / "passes.md").read_text("utf-8")
+    assert page == reference_text(), "run: python -m shardfold.tools.opt.reference > docs/passes.md"
     options = [field.name.replace("_", "-") for declared in PASSES.values() for field in fields(declared)]
     assert missing_from("passes.md", [*PASSES, *options]) == []
 

@@ -182,9 +182,11 @@ def test_random_programs_verify_keep_their_annotations_and_can_be_fed_back(seed)
 
     module = shardfold.load(random_program(seed))
     shardfold.propagate(propagated := shardfold.load(module))
-    result = shardfold.optimize(module, "ring")
+    shardfold.optimize(module, "ring")
     module.operation.verify()
-    assert result.after.step_seconds <= result.before.step_seconds
+    # Priced afresh from what was written, as the result's own figures are those that let the plan through.
+    after, before = (shardfold.report(shardfold.export(each), hardware="ring") for each in (module, propagated))
+    assert after.step_seconds <= before.step_seconds
     assert split_arguments(module) == split_arguments(propagated)
     shardfold.optimize(shardfold.export(module), "ring").module.operation.verify()
 

@@ -1,7 +1,6 @@
 """What holds of every run, whatever Shardy would do."""
 
 import gc
-import hashlib
 import os
 import subprocess
 import sys
@@ -16,8 +15,9 @@ from shardfold.dialect.diagnostics import ignore_warning
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.nodes import Op
 from shardfold.passes.pipeline.sdy_passes import PropagationPipeline, UserPriorityPropagate
-from support.engines import run_ours, shardings_in
+from support.engines import needs_reference, run_ours
 from support.random_programs import random_program
+from support.recorded_shardings import RECORD, by_shardy, record_of
 
 PIPELINE = PropagationPipeline()
 PROGRAMS = [random_program(seed, exotic=seed % 2 == 1) for seed in range(60)]
@@ -49,9 +49,13 @@ def test_annotations_are_kept():
 
 
 def test_every_jaxlib_gives_the_same_shardings():
-    # Of the output with jaxlib 0.12.2, where other tests compare it with Shardy's. It changes with the generator.
-    spelled = "".join(sharding for text in PROGRAMS for sharding in shardings_in(run_ours(text, PIPELINE)))
-    assert hashlib.sha256(spelled.encode()).hexdigest()[:16] == "08f8d61f3708bf67"
+    ours = record_of(lambda text: run_ours(text, PIPELINE))
+    assert [line for line in RECORD.read_text().splitlines() if line not in ours] == []
+
+
+@needs_reference
+def test_the_recorded_shardings_are_shardys():
+    assert record_of(by_shardy) == RECORD.read_text().splitlines()
 
 
 def test_the_hash_seed_changes_nothing():

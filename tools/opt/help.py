@@ -31,9 +31,7 @@ def _entry(term: str, description: str) -> str:
 
 
 def _option_entry(prefix: str, option: Option) -> str:
-    value = "" if option.kind is bool else f"={option.metavar}"
-    default = f" Default: {'true' if option.default is True else option.default}." if option.default else ""
-    return _entry(f"{prefix}{option.name}{value}", option.help + default)
+    return _entry(prefix + option.usage, option.description)
 
 
 def help_text() -> str:
@@ -41,7 +39,7 @@ def help_text() -> str:
     lines += [_option_entry("  -" if len(name) == 1 else "  --", option) for name, option in OPTIONS.items()]
     lines += ["", "Passes that shardfold implements, with their options:"]
     for name, declared in PASSES.items():
-        lines.append(_entry(f"  --{name}", (declared.__doc__ or "").partition("\n")[0]))
+        lines.append(_entry(f"  --{name}", declared.summary()))
         lines += [_option_entry("      ", option) for option in options_of(declared).values()]
     return "\n".join([*lines, "", _FORWARDED])
 
