@@ -21,7 +21,7 @@ from shardfold.passes.forms.unshard import unshard
 # Partitioning is under test, and code generation is most of the time.
 _FLAGS = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 _RTOL = relative_tolerance([np.dtype(np.float32)])
-_MARGIN = 4  # on `check`'s tolerances, which rounding alone exceeds in about one program of a thousand
+_NOISE = 1e-4  # values are about 1, and what cancels to less than this may be all rounding
 
 
 class Trial(NamedTuple):
@@ -54,7 +54,7 @@ def first_mismatch(text: str, trials: list[Trial]) -> str | None:
         results = zip(executable.run(trial.inputs), trial.expected, trial.tolerances, strict=True)
         for position, (actual, expected, atol) in enumerate(results):
             port = Port(None, expected.shape, expected.dtype, None)
-            comparison = compare(position, port, actual, expected, _MARGIN * _RTOL, _MARGIN * atol)
+            comparison = compare(position, port, actual, expected, _RTOL, atol + _NOISE)
             if comparison.mismatch_count:
                 return f"on {trial.name} inputs, {comparison}"
     return None

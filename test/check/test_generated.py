@@ -23,7 +23,7 @@ def worker():
 
 def test_rewrites_keep_the_results(worker, tmp_path):
     verdicts = list(sweep(SEEDS, list(REWRITES), worker, tmp_path))
-    assert [str(verdict) for verdict in verdicts if verdict.kind != "ok"] == []
+    assert [str(verdict) for verdict in verdicts if verdict.is_failure] == []
     assert len(verdicts) == len(SEEDS) * len(REWRITES)
 
 

@@ -42,12 +42,21 @@ FAULTS = {
         "",
     ),
     "xor": (lambda x: lax.reduce(x, 5, lax.bitwise_xor, [0]), [np.arange(16, dtype=np.int32)], "x", ""),
+    "maximum of lone elements": (lambda x: lax.reduce(x, 0.5, lax.max, [1]), [MATRIX], ",x", ""),
+    "bitwise and": (
+        lambda x: lax.reduce(x, np.uint8(6), lax.bitwise_and, [0]),
+        [np.full(4, 255, np.uint8)],
+        "x",
+        "",
+    ),
+    "complex sum": (lambda x: lax.reduce(x, np.complex64(1j), lax.add, [2]), [SIGNAL[..., :16]], ",,x", ""),
     "variadic": (two_sums, [MATRIX], "x,", ""),
     "fft of whole rows": (jnp.fft.fft, [SIGNAL], "y,,", ",,xy"),
     "fft out of order": (jnp.fft.fft, [SIGNAL], ",,yx", ",,yx"),
 }
 FAILURES = {
     "negative pad": "Check failed: .*padding_low",
+    "bitwise and": "Unsupported reduction",
     "xor": "Unsupported reduction",
     "fft of whole rows": "hlo verifier",
 }
@@ -93,10 +102,11 @@ def test_check_shows_the_fault_in_a_module_that_xla_would_get_as_it_is():
     [
         (lambda x, row: lax.dynamic_update_slice(x, x[:1], (row, 0)), [MATRIX, np.int32(0)], ",y", ",y"),
         (lambda x: lax.pad(x, 0.5, [(-1, 2, 1), (-1, -1, 0)]), [MATRIX], ",y", ",y"),
-        (lambda x: lax.reduce(x, 1.5, lax.add, [0]), [MATRIX], ",y", "y"),
-        (lambda x: x.sum(0) + x.prod(0) + lax.reduce(x, 0.5, lax.max, [0]), [MATRIX], "x,", ""),
+        (lambda x: lax.reduce(x, 1.5, lax.add, [0]), [MATRIX], "", ""),
+        (lambda x: x.sum(0) + x.prod(0) + x.astype(jnp.complex64).sum(0).real + x.argmax(0), [MATRIX], "x,", ""),
+        (lambda x: x.max(1) + x.astype(int).min(1) + (x > 0).all(1) + (x > 0).any(1), [MATRIX], ",x", ""),
     ],
-    ids=["update", "pad", "unsplit sum", "usual reductions"],
+    ids=["update", "pad", "unsplit sum", "usual reductions", "usual extremes"],
 )
 def test_safe_ops_stay_as_they_are(program):
     module = module_of(*program)

@@ -3,10 +3,12 @@
 Each mend gives an equivalent program, and leaves an op that is safe, or already mended, as it is.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from shardfold.dialect import ops
+from shardfold.dialect.attributes import UnreadableAttribute
 from shardfold.dialect.axes import total_size
 from shardfold.dialect.bindings import ir, stablehlo
 from shardfold.dialect.sharding import Sharding
@@ -16,9 +18,7 @@ from shardfold.passes.graph.editing import Edits, replace_uses
 from shardfold.passes.graph.nodes import NEW, Graph, Op, Value
 
 _CLAMP = "stablehlo.clamp"
-_ALL_REDUCIBLE = {f"stablehlo.{name}" for name in ("add", "multiply", "minimum", "maximum", "and", "or")}
-# The other combiners, such as `maximum`, give the same however often they meet the initial value.
-_IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
+_HAVE_INFINITY = ("f16", "bf16", "f32", "f64")
 
 
 def avoid_xla_faults(graph: Graph) -> None:
@@ -33,7 +33,7 @@ def _clamp_starts(op: Op, edits: Edits) -> None:
     whole, update, *starts = op.operands
     for dim in sorted(_split_dims(whole, op.results[0])):
         start = starts[dim]
-        last = min(whole.type.shape[dim] - update.type.shape[dim], _largest_integer(start.type))
+        last = min(whole.type.shape[dim] - update.type.shape[dim], _integer_range(start.type)[1])
         if not _is_within(start, last):
             low, high = (_constant(op, edits, start.type, bound) for bound in (0, last))
             edits.rewire(op, 2 + dim, _insert(op, edits, _CLAMP, [low, start, high], start.type))
@@ -63,18 +63,22 @@ def _crop_after_padding(op: Op, edits: Edits) -> None:
 
 def _mend_reduction(op: Op, edits: Edits) -> None:
     count, reduced = len(op.results), op.signature.ints("dimensions")
-    if _split_dims(*op.operands[:count]).isdisjoint(reduced):
-        return
-    if any(result.sharding and result.sharding.unreduced for result in op.results):
-        return  # each device's share is the result
-    if count == 1 and _combiner(op, 0) not in _ALL_REDUCIBLE:
-        # XLA would make an all-reduce with this body, which it cannot compile.
+    split = _split_dims(*op.operands[:count])
+    if not split or any(result.sharding and result.sharding.unreduced for result in op.results):
+        return  # an unreduced result is each device's share, as it stands
+    if count == 1 and split.intersection(reduced) and not _is_all_reducible(op):
         assert op.operands[0].sharding is not None
         edits.reshard_operand(op, 0, _whole_along(op.operands[0].sharding, reduced))
-        return
     for result in op.results:
-        if result.uses and (combiner := _combiner(op, result.index)) in _IDENTITIES:
-            _reduce_from_identity(op, result, combiner, edits)
+        if result.uses:
+            _reduce_from_identity(op, result, edits)
+
+
+def _is_all_reducible(reduce: Op) -> bool:
+    """XLA makes an all-reduce of any body, and then compiles only these."""
+    name = _combiner(reduce, 0).removeprefix("stablehlo.")
+    is_logical = name in ("and", "or") and reduce.results[0].type.element == "i1"
+    return is_logical or name in ("add", "multiply", "minimum", "maximum")
 
 
 def _combiner(reduce: Op, index: int) -> str:
@@ -84,12 +88,14 @@ def _combiner(reduce: Op, index: int) -> str:
     return op.name if op and set(op.operands) == set(body.arguments[index :: len(reduce.results)]) else ""
 
 
-def _reduce_from_identity(op: Op, result: Value, combiner: str, edits: Edits) -> None:
-    """XLA starts each device's share of a reduction from the initial value, which so counts many times."""
-    position, identity = len(op.results) + result.index, _IDENTITIES[combiner]
+def _reduce_from_identity(op: Op, result: Value, edits: Edits) -> None:
+    """XLA takes the initial value for the identity. So it counts it once for each device, and its simplifier, which
+    then meets the pieces that resharding makes along any dimension, may count it again or drop it.
+    """
+    combiner, position = _combiner(op, result.index), len(op.results) + result.index
     initial = op.operands[position]
-    literal = _literal_of(initial)
-    if not initial.type.is_plain or (literal is not None and literal == _literal(initial.type, identity)):
+    identity, literal = _identity(combiner, initial.type), _literal_of(initial)
+    if identity is None or (literal is not None and literal == _literal(initial.type, identity)):
         return
     edits.rewire(op, position, _constant(op, edits, initial.type, identity))
     spread_type = _reshaped(initial.type, result.type.shape)
@@ -157,26 +163,44 @@ def _is_within(start: Value, last: int) -> bool:
     return all(isinstance(each, ir.DenseIntElementsAttr) and 0 <= each[0] <= last for each in literals)
 
 
-def _largest_integer(type: ValueType) -> int:
+def _identity(combiner: str, type: ValueType) -> float | None:
+    identities: dict[str, float] = {"add": 0, "multiply": 1} if type.is_plain else {}
+    if _is_integer(type):
+        low, high = _integer_range(type)
+        identities |= {"minimum": high, "maximum": low, "and": -1 if low else high, "or": 0, "xor": 0}
+    elif type.element in _HAVE_INFINITY:
+        identities |= {"minimum": math.inf, "maximum": -math.inf}
+    return identities.get(combiner.removeprefix("stablehlo."))
+
+
+def _is_integer(type: ValueType) -> bool:
+    return type.element.startswith(("i", "ui"))
+
+
+def _integer_range(type: ValueType) -> tuple[int, int]:
     element = ir.IntegerType(ir.ShapedType(type.handle).element_type)
-    return (1 << (element.width - (not element.is_unsigned))) - 1
+    low = 0 if element.is_unsigned or element.width == 1 else -(1 << (element.width - 1))
+    return low, low + (1 << element.width) - 1
 
 
 def _literal_of(value: Value) -> Any:
     return value.op.signature.attributes["value"] if value.op and value.op.name in ops.CONSTANTS else None
 
 
-def _literal(type: ValueType, number: int) -> ir.Attribute:
-    is_integer, is_complex = type.element.startswith(("i", "ui")), type.element.startswith("complex")
-    text = str(number) if is_integer else f"({number}.0, 0.0)" if is_complex else f"{number}.0"
-    return ir.Attribute.parse(f"dense<{text}> : {type.handle}")
+def _literal(type: ValueType, number: float) -> Any:
+    if type.element.startswith("complex"):
+        return UnreadableAttribute(f"dense<({number:e},{0:e})> : {type.handle}")  # as MLIR prints it
+    if _is_integer(type):
+        return ir.Attribute.parse(f"dense<{number}> : {type.handle}")
+    element = ir.FloatAttr.get(ir.ShapedType(type.handle).element_type, number)
+    return ir.DenseElementsAttr.get_splat(type.handle, element)
 
 
 def _arrays(**entries: list[int]) -> dict[str, ir.Attribute]:
     return {key: ir.DenseI64ArrayAttr.get(numbers) for key, numbers in entries.items()}
 
 
-def _constant(anchor: Op, edits: Edits, type: ValueType, number: int) -> Value:
+def _constant(anchor: Op, edits: Edits, type: ValueType, number: float) -> Value:
     return _insert(anchor, edits, ops.CONSTANT, [], type, {"value": _literal(type, number)})
 
 
