@@ -11,13 +11,14 @@ from shardfold.api.report import Report
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.destinations import open_output
 from shardfold.dialect.io.sources import STANDARD_STREAM
-from shardfold.dialect.units import format_bytes, format_seconds, parse_seconds
+from shardfold.dialect.units import parse_seconds
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes
 from shardfold.passes.report.analysis import analyze
 from shardfold.passes.report.compiled import with_compiled
 from shardfold.passes.report.records import Costs
 from shardfold.passes.report.text import DEFAULT_TOP, report_text
 from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
+from shardfold.tools.budgets import budgets_of
 from shardfold.tools.cli import cost_options, options
 from shardfold.tools.cli.cost_options import parsed_by
 
@@ -85,28 +86,20 @@ def report(
         return with_compiled(costs, module.operation, memory) if compile else costs
 
     result = Report(**vars(costs_of(source)), baseline=None if against is None else costs_of(against))
+    budgets = budgets_of(result, max_step_time, max_sent, memory)
     if html is not None:
         from shardfold.tools.page.render import render_page  # only this needs jinja2
 
         with open_output(html) as file:
-            file.write(render_page(result, result.baseline).encode(errors="replace"))
+            file.write(render_page(result, result.baseline, budgets).encode(errors="replace"))
     if as_json:
         click.echo(result.to_json())
     elif html != STANDARD_STREAM:
         click.echo(report_text(result, result.baseline, top, lambda role, text: click.style(text, **_STYLES[role])))
-    judged, origin = (result.compiled, "compiled") if result.compiled else (result, "estimated")
-    budgets = (
-        ("the modelled step time", judged.step_seconds, "--max-step-time", max_step_time, format_seconds),
-        ("the amount sent", judged.sent_bytes, "--max-sent", max_sent, format_bytes),
-        (f"the {origin} peak memory", judged.peak_memory_bytes, "--memory", memory, format_bytes),
-    )
-    status = 0
-    for what, amount, option, budget, written in budgets:
-        if budget is not None and amount > budget:
-            excess = f"{written(amount - budget)} over {option} {written(budget)}"
-            print(f"error: {what} on {hardware.name} is {written(amount)}, {excess}", file=sys.stderr)
-            status = OVER_BUDGET
-    return status
+    exceeded = [budget for budget in budgets if budget.is_exceeded]
+    for budget in exceeded:
+        print(f"error: {budget}", file=sys.stderr)
+    return OVER_BUDGET if exceeded else 0
 
 
 def _is_same_file(existing: str, other: str | None) -> bool:

@@ -1,16 +1,20 @@
-// Plots the samples of memory. The marker rests on the peak, and follows the pointer.
-function plotMemory(samples, capacity) {
+// Plots the samples of memory in pixels, so that labels keep their size. The marker follows the pointer or the arrow
+// keys, and otherwise rests on the peak.
+function plotMemory(samples, limits) {
   const svg = document.getElementById("memory");
-  const [left, right, top, bottom] = [52, 594, 8, 122];
+  svg.replaceChildren();
+  const [left, right, top, bottom] = [58, svg.clientWidth - 6, 10, svg.clientHeight - 22];
   const add = (name, attributes, text = "") => {
     const element = svg.appendChild(document.createElementNS(svg.namespaceURI, name));
     for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
     element.textContent = text;
     return element;
   };
-  const peak = samples.reduce((best, sample) => (sample[1] > best[1] ? sample : best));
+  const indexOfLeast = (measure) =>
+    samples.reduce((best, sample, index) => (measure(sample) < measure(samples[best]) ? index : best), 0);
+  const peak = indexOfLeast(([, bytes]) => -bytes);
   const lastStep = samples.at(-1)[0] || 1;
-  const highest = Math.max(peak[1], capacity ?? 1);
+  const highest = Math.max(1, samples[peak][1], ...limits.map(({ bytes }) => bytes));
   const x = (step) => left + ((right - left) * step) / lastStep;
   const y = (bytes) => bottom - ((bottom - top) * bytes) / highest;
 
@@ -22,29 +26,39 @@ function plotMemory(samples, capacity) {
   for (let bytes = 0; bytes <= highest; bytes += tick) {
     const label = `${+(bytes / 1000 ** power).toFixed(2)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
     add("line", { class: "grid", x1: left, x2: right, y1: y(bytes), y2: y(bytes) });
-    add("text", { x: left - 6, y: y(bytes) + 3, "text-anchor": "end" }, label);
+    add("text", { x: left - 6, y: y(bytes) + 4, "text-anchor": "end" }, label);
   }
   add("polyline", { class: "curve", points });
-  if (capacity) {
-    add("line", { class: "limit", x1: left, x2: right, y1: y(capacity), y2: y(capacity) });
-    add("text", { x: left + 4, y: y(capacity) + 11 }, "device memory");
-  }
-  add("text", { x: left, y: 136 }, "first op");
-  add("text", { x: right, y: 136, "text-anchor": "end" }, `op ${lastStep.toLocaleString("en")}`);
+  // Their names are in the key below the plot, where no curve or other label can cross them.
+  for (const { kind, bytes } of limits) add("line", { class: kind, x1: left, x2: right, y1: y(bytes), y2: y(bytes) });
+  add("text", { x: left, y: bottom + 17 }, "first op");
+  add("text", { x: right, y: bottom + 17, "text-anchor": "end" }, `op ${lastStep.toLocaleString("en")}`);
 
-  const marker = add("circle", { r: 3.5 });
-  const mark = ([step, bytes, amount, place]) => {
+  const marker = add("circle", { r: 4 });
+  let marked;
+  const mark = (index) => {
+    marked = Math.max(0, Math.min(samples.length - 1, index));
+    const [step, bytes, amount, place] = samples[marked];
     marker.setAttribute("cx", x(step));
     marker.setAttribute("cy", y(bytes));
     document.getElementById("memory-readout").textContent = `${amount} at ${place}`;
   };
-  svg.addEventListener("pointermove", (event) => {
-    const pointer = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
-    const distance = (sample) => Math.abs(x(sample[0]) - pointer.x);
-    mark(samples.reduce((best, sample) => (distance(sample) < distance(best) ? sample : best)));
-  });
-  svg.addEventListener("pointerleave", () => mark(peak));
+  svg.onpointermove = (event) => {
+    const pointer = event.clientX - svg.getBoundingClientRect().left;
+    mark(indexOfLeast(([step]) => Math.abs(x(step) - pointer)));
+  };
+  svg.onkeydown = (event) => {
+    const index = { ArrowLeft: marked - 1, ArrowRight: marked + 1, Home: 0, End: Infinity }[event.key];
+    if (index === undefined) return;
+    event.preventDefault();
+    mark(index);
+  };
+  svg.onpointerleave = svg.onblur = () => mark(peak);
   mark(peak);
 }
 
-if (data.memory.length) plotMemory(data.memory, data.capacity);
+if (data.memory.length) {
+  const plot = () => plotMemory(data.memory, data.limits);
+  addEventListener("resize", plot);
+  plot();
+}

@@ -50,11 +50,13 @@ class Grid {
   }
 }
 
-function showTensor({ caption, mesh, dims }) {
+function showTensor({ caption, mesh, dims, manual }) {
   const meshSizes = mesh.map(([, size]) => size);
-  const tiles = dims.map(({ digits }) => product(digits.map(([, , size]) => size)));
-  const split = dims.map((dim, index) => ({ ...dim, index, tiles: tiles[index] })).filter((dim) => dim.tiles > 1);
-  const digits = dims.flatMap((dim) => dim.digits);
+  // In a shard_map the devices along the manual axes have values of their own, as if along one more dimension.
+  const cuts = [manual, ...dims];
+  const tiles = cuts.map(({ digits }) => product(digits.map(([, , size]) => size)));
+  const split = cuts.map((cut, index) => ({ ...cut, tiles: tiles[index] })).filter((cut) => cut.tiles > 1);
+  const digits = cuts.flatMap((cut) => cut.digits);
   const shardOn = (device) => {
     const position = digitsOf(device, meshSizes);
     const values = digits.map(([axis, stride, size]) => Math.floor(position[axis] / stride) % size);
@@ -66,19 +68,22 @@ function showTensor({ caption, mesh, dims }) {
     const hue = 250 - (300 * Math.floor(shard / minor)) / (split[0]?.tiles ?? 1);
     return `oklch(${0.74 + (0.18 * (shard % minor)) / minor} 0.11 ${hue})`;
   };
-  const sliceOf = (shard) =>
-    digitsOf(shard, tiles).map((tile, index) => {
-      const edge = (at) => Math.min(dims[index].size, at * Math.ceil(dims[index].size / tiles[index]));
-      return tiles[index] > 1 ? `${edge(tile)}:${edge(tile + 1)}` : ":";
+  const describe = (shard) => {
+    const [block, ...position] = digitsOf(shard, tiles);
+    const slices = dims.map(({ size }, dim) => {
+      const edge = (at) => Math.min(size, at * Math.ceil(size / tiles[dim + 1]));
+      return tiles[dim + 1] > 1 ? `${edge(position[dim])}:${edge(position[dim] + 1)}` : ":";
     });
+    return `Shard ${shard} is [${slices.join(", ")}]${tiles[0] > 1 ? ` of local value ${block}` : ""}`;
+  };
 
   const shards = new Grid(document.getElementById("shards"), split.map((dim) => dim.tiles), (cell) => cell);
   const devices = new Grid(document.getElementById("devices"), meshSizes, shardOn);
-  shards.caption(`Shards: ${product(tiles)}`, split.map((dim) => `dim ${dim.index} by ${dim.axes}`));
+  shards.caption(`Shards: ${product(tiles)}`, split.map((cut) => cut.name));
   devices.caption(`Devices: ${product(meshSizes)}`, mesh.map(([name, size]) => `${name}=${size}`));
   const choose = (shard, holder = "") => {
     for (const grid of [shards, devices]) grid.draw(colourOf, shard);
-    const text = shard === undefined ? caption : `Shard ${shard} is [${sliceOf(shard).join(", ")}]${holder}.`;
+    const text = shard === undefined ? caption : `${describe(shard)}${holder}.`;
     document.getElementById("placement-readout").textContent = text;
   };
   shards.canvas.onpointermove = (event) => choose(shards.shards[shards.cellAt(event)]);
@@ -103,6 +108,8 @@ if (data.tensors.length) {
     if (!holder) return;
     chooser.value = holder.dataset.tensor;
     showChosen();
+    document.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    holder.ariaCurrent = "true";
     if (holder.matches("tr")) chooser.closest("section").scrollIntoView({ block: "nearest", behavior: "smooth" });
   });
   showChosen();
