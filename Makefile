@@ -3,7 +3,7 @@
 PYTHON ?= $(shell .ci/find-python 3.14 3.13 3.12 3.11 || echo python3)
 VENV ?= .venv
 JOBS ?= 2
-# Add gpu to test against XLA's GPU compiler too.
+# Add gpu to test against XLA's GPU compiler too, and recipes to test those for Flax and PyTorch.
 EXTRAS ?= test,lint
 BIN := $(VENV)/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet --editable

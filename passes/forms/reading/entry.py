@@ -8,8 +8,8 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.ir_editing import cloned, functions_of, nested_ops
-from shardfold.passes.graph.lifetime import modules_in
-from shardfold.passes.graph.program import MAIN, ORIGINAL_NAME, listed_names, symbol_name
+from shardfold.passes.graph.lifetime import modules_in, reading
+from shardfold.passes.graph.program import MAIN, ORIGINAL_NAME, listed_names, main_function, symbol_name
 
 
 def with_entry(module: ir.Module, entry: str) -> ir.Module:
@@ -37,6 +37,17 @@ def with_entry(module: ir.Module, entry: str) -> ir.Module:
     with module.context:
         _make_main(module.operation, name)
     return module
+
+
+def name_arguments(module: ir.Operation, names: list[str]) -> None:
+    """As JAX does, in their locations."""
+    with reading(module) as graph:
+        main = main_function(graph)
+        arguments = list(main.body.handle.arguments) if main else []
+        if len(names) != len(arguments) or not all(isinstance(name, str) for name in names):
+            raise ShardfoldError(f"give one name for each of the {len(arguments)} arguments; there are {len(names)}")
+        for argument, name in zip(arguments, names):
+            argument.set_location(ir.Location.name(name))
 
 
 def _make_main(module: ir.Operation, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from shardfold.dialect.bindings import ir, make_context
@@ -9,7 +10,7 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.io.reading import parse_module, read_module
 from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import to_bytecode
-from shardfold.passes.forms.reading.entry import with_entry
+from shardfold.passes.forms.reading.entry import name_arguments, with_entry
 from shardfold.passes.forms.reading.shapes import Shapes, with_shapes
 from shardfold.passes.graph.ir_editing import cloned, verified
 
@@ -26,6 +27,7 @@ def load(
     *,
     entry: str | None = None,
     shapes: Shapes | None = None,
+    names: Iterable[str] | None = None,
     context: ir.Context | None = None,
 ) -> ir.Module:
     """Reads a verified module, with its source locations. It shares nothing with `source`.
@@ -35,6 +37,7 @@ def load(
             or a module to copy. A string is a path if it names a file, or could not be MLIR.
         entry: The function that is the program. It becomes `main`, and the functions that it does not use go.
         shapes: Sizes for symbolic dimensions, such as `{"batch": 8}` or `{"arg0": (8, 512)}`.
+        names: One for each argument of the program, where the front end wrote none. Plans and reports use them.
         context: Where the module lives. The default is a new one, which knows the dialects that front ends emit.
 
     Raises:
@@ -45,7 +48,10 @@ def load(
         module = read_module(source, context)
     else:
         module = parse_module(_source_of(source), context)
-    return selected(module, entry, shapes)
+    module = selected(module, entry, shapes)
+    if names is not None:
+        name_arguments(module.operation, list(names))
+    return module
 
 
 def selected(module: ir.Module, entry: str | None, shapes: Shapes | None) -> ir.Module:

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 
 from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.jax.following import origins_of, typed_as_planned
 from shardfold.jax.hook import marked
 from shardfold.jax.rewrites import OPTION_NAMES, Rewrite
 from shardfold.jax.target import Target
+from shardfold.jax.updates import losing_no_updates
 from shardfold.passes.forms.conversion import export_module
 from shardfold.passes.forms.reading import normalize
 
@@ -20,6 +22,7 @@ def jit(
     /,
     *,
     rewrite: str | Callable[[ir.Module], object] = "optimize",
+    through: Callable[..., Any] = jax.jit,
     **options: Any,
 ) -> Any:
     """Like `jax.jit`, but shardfold rewrites each module before XLA compiles it.
@@ -30,12 +33,14 @@ def jit(
     Args:
         fun: The function. Without it, `jit` returns a decorator.
         rewrite: `"optimize"`, `"plan"`, `"propagate"`, or a function that edits an `ir.Module` in the `sdy` form.
+        through: A transformation to use in place of `jax.jit`, such as `flax.nnx.jit`. The result is then its own.
         **options: Those of `shardfold.optimize`, such as `hardware` and `memory`, and those of `jax.jit`, such as
             `in_shardings` and `donate_argnums`. The hardware is by default that of the devices. With the
             `in_shardings` of a `shardfold.jax.plan` for this function, the defaults are the plan's.
 
     Raises:
-        ShardfoldError: The rewrite is unknown; or, from a call or `.lower()`, it fails on the module.
+        ShardfoldError: The rewrite is unknown; or, from a call or `.lower()`, it fails on the module, or the
+            function updates Flax NNX objects in place, which `jax.jit` would forget.
     """
     ours = {name: options.pop(name) for name in OPTION_NAMES.intersection(options)}
     asked = Rewrite(rewrite, ours)
@@ -49,9 +54,15 @@ def jit(
         # JAX reads the name and the signature, to resolve static and donated arguments.
         @functools.wraps(fun, updated=())
         def rewritten(*args: Any, **kwargs: Any) -> Any:
-            return marked(fun(*(typed_as_planned(args, origins) if planned else args), **kwargs), edit)
+            args = typed_as_planned(args, origins) if planned else args
+            if through is jax.jit:
+                return marked(losing_no_updates(fun, *args, **kwargs), edit)
+            results = fun(*args, **kwargs)
+            if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(results)):
+                raise ShardfoldError("with through=, the function has to return an array, such as its loss")
+            return marked(results, edit)
 
-        return jax.jit(rewritten, **options)
+        return through(rewritten, **options)
 
     return decorate if fun is None else decorate(fun)
 
