@@ -11,7 +11,7 @@ import pytest
 import shardfold
 from shardfold.api.checking.comparison import absolute_tolerance, compare, relative_tolerance
 from shardfold.api.checking.inputs import make_inputs, stray_indices
-from shardfold.api.checking.programs import Port, describe
+from shardfold.api.checking.programs import Endpoint, describe
 from shardfold.api.xla import compile_module
 from shardfold.passes.forms.unshard import unshard
 
@@ -36,8 +36,8 @@ def manual(x, w):
     return total(x @ w) + 1
 
 
-def port(dtype, shape=(4,), name=None):
-    return Port(name, shape, np.dtype(dtype), None)
+def endpoint(dtype, shape=(4,), name=None):
+    return Endpoint(name, shape, np.dtype(dtype), None)
 
 
 @pytest.mark.parametrize("form", ["sdy", "xla", "gspmd"])
@@ -139,12 +139,12 @@ def test_refusals(module, against, message):
 
 
 def test_inputs_are_seeded_and_can_be_given_in_part(tmp_path):
-    ports = [port(np.float32), port(ml_dtypes.bfloat16, name="w"), port(np.int32)]
+    endpoints = [endpoint(np.float32), endpoint(ml_dtypes.bfloat16, name="w"), endpoint(np.int32)]
     np.savez(tmp_path / "in.npz", w=np.arange(4).astype(ml_dtypes.bfloat16), arg2=[7, 7, 7, 7])
-    random, given = make_inputs(ports, (), 1), make_inputs(ports, tmp_path / "in.npz", 1)
+    random, given = make_inputs(endpoints, (), 1), make_inputs(endpoints, tmp_path / "in.npz", 1)
     assert [array.tolist() for array in given] == [random[0].tolist(), [0, 1, 2, 3], [7] * 4]
-    assert [array.dtype for array in given] == [each.dtype for each in ports]
-    assert make_inputs(ports, (), 2)[0].tolist() != random[0].tolist()
+    assert [array.dtype for array in given] == [each.dtype for each in endpoints]
+    assert make_inputs(endpoints, (), 2)[0].tolist() != random[0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_inputs_are_seeded_and_can_be_given_in_part(tmp_path):
 )
 def test_inputs_that_do_not_fit(given, message):
     with pytest.raises(shardfold.ShardfoldError, match=message):
-        make_inputs([port(np.int32)], given, 0)
+        make_inputs([endpoint(np.int32)], given, 0)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_tolerances(dtype, actual, expected, count):
     actual, expected = np.array(actual, dtype), np.array(expected, dtype)
     rtol = relative_tolerance([actual.dtype])
     atol = absolute_tolerance(expected, expected, rtol)
-    assert compare(0, port(dtype, actual.shape), actual, expected, rtol, atol).mismatch_count == count
+    assert compare(0, endpoint(dtype, actual.shape), actual, expected, rtol, atol).mismatch_count == count
 
 
 def test_running_splits_and_joins_arrays_on_more_devices_than_jax_has():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from shardfold.api.checking.comparison import Comparison, absolute_tolerance, compare, relative_tolerance
 from shardfold.api.checking.inputs import Array, GivenInputs, is_inexact, make_inputs, nudged, stray_indices
 from shardfold.api.checking.isolation import Job, run_isolated
-from shardfold.api.checking.programs import Port, Program, describe
+from shardfold.api.checking.programs import Endpoint, ProgramFacts, describe
 from shardfold.api.export import export
 from shardfold.api.loading import load
 from shardfold.dialect.bindings import ir
@@ -98,12 +98,12 @@ def check(
     ]
     actual, references = run_isolated(jobs, timeout)
     comparisons = []
-    for position, port in enumerate(program.results):
-        relative = _default_rtol(port, program, other) if rtol is None else rtol
+    for position, endpoint in enumerate(program.results):
+        relative = _default_rtol(endpoint, program, other) if rtol is None else rtol
         runs = []
         for got, wanted, moved in zip(actual, references, references[len(input_sets) :]):
             absolute = absolute_tolerance(wanted[position], moved[position], relative) if atol is None else atol
-            runs.append(compare(position, port, got[position], wanted[position], relative, absolute))
+            runs.append(compare(position, endpoint, got[position], wanted[position], relative, absolute))
         comparisons.append(_most_telling(runs))
     return CheckResult(tuple(comparisons), program.device_count, name)
 
@@ -127,20 +127,24 @@ def _normalized(module: ir.Module) -> ir.Module:
     return copy
 
 
-def _compilable(module: ir.Module, program: Program) -> bytes:
+def _compilable(module: ir.Module, program: ProgramFacts) -> bytes:
     """A module that XLA would be given as it is runs as it is, since exporting could mend what is wrong with it."""
     return to_bytecode(module if program.is_in_xla_form else export(module, form="xla"))
 
 
-def _default_rtol(port: Port, *programs: Program) -> float:
+def _default_rtol(endpoint: Endpoint, *programs: ProgramFacts) -> float:
     inner = [dtype for program in programs for dtype in program.inner_dtypes]
-    return relative_tolerance([port.dtype, *inner]) if is_inexact(port.dtype) else 0
+    return relative_tolerance([endpoint.dtype, *inner]) if is_inexact(endpoint.dtype) else 0
 
 
-def _check_same_types(what: str, ports: Sequence[Port], others: Sequence[Port]) -> None:
-    if len(ports) != len(others):
-        raise ShardfoldError(f"the modules cannot be compared: their {what} counts are {len(ports)} and {len(others)}")
-    for position, (port, other) in enumerate(zip(ports, others)):
-        if port.type != other.type:
-            message = f"the modules cannot be compared: {what} {position} is {port.type} here and {other.type} there"
-            raise ShardfoldError(message, port.source)
+def _check_same_types(what: str, endpoints: Sequence[Endpoint], others: Sequence[Endpoint]) -> None:
+    if len(endpoints) != len(others):
+        raise ShardfoldError(
+            f"the modules cannot be compared: their {what} counts are {len(endpoints)} and {len(others)}"
+        )
+    for position, (endpoint, other) in enumerate(zip(endpoints, others)):
+        if endpoint.type != other.type:
+            message = (
+                f"the modules cannot be compared: {what} {position} is {endpoint.type} here and {other.type} there"
+            )
+            raise ShardfoldError(message, endpoint.source)

@@ -36,7 +36,7 @@ _DTYPES = {
 _NEED_A_HOST = {f"stablehlo.{name}" for name in ("infeed", "outfeed", "send", "recv")}
 
 
-class Port(NamedTuple):
+class Endpoint(NamedTuple):
     """An argument or result of `main`."""
 
     name: str | None  # the front end's
@@ -49,16 +49,16 @@ class Port(NamedTuple):
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-class Program(NamedTuple):
-    arguments: list[Port]
-    results: list[Port]
+class ProgramFacts(NamedTuple):
+    arguments: list[Endpoint]
+    results: list[Endpoint]
     device_count: int
     inner_dtypes: set[np.dtype[Any]]  # of all that it computes on the way
     index_bounds: dict[int, int]  # for each argument that serves as an index
     is_in_xla_form: bool
 
 
-def describe(module: ir.Module, max_bytes: float) -> Program:
+def describe(module: ir.Module, max_bytes: float) -> ProgramFacts:
     """Takes the `sdy` form. Refuses, from the types alone, what cannot run or is too large."""
     with reading(module.operation) as graph:
         main = next((function for function in graph.functions if function.name == "main" and function.has_body), None)
@@ -73,9 +73,9 @@ def describe(module: ir.Module, max_bytes: float) -> Program:
         names = ValueNames(graph)
         entries = main.handle.attributes.get("res_attrs", [{}] * len(main.results))
         result_names = [entry["jax.result_info"].value if "jax.result_info" in entry else None for entry in entries]
-        return Program(
-            [_port(value, names.argument_name(value)) for value in main.body.arguments],
-            list(map(_port, main.body.returned, result_names)),
+        return ProgramFacts(
+            [_endpoint(value, names.argument_name(value)) for value in main.body.arguments],
+            list(map(_endpoint, main.body.returned, result_names)),
             _device_count(graph),
             {np.dtype(_DTYPES[element]) for element in {value.type.element for value in computed} & _DTYPES.keys()},
             index_bounds(graph, main),
@@ -83,11 +83,11 @@ def describe(module: ir.Module, max_bytes: float) -> Program:
         )
 
 
-def _port(value: Value, name: str | None) -> Port:
+def _endpoint(value: Value, name: str | None) -> Endpoint:
     if not value.type.is_static or value.type.element not in _DTYPES:
         message = f"@main takes or returns {value.type.handle}; only arrays of numbers with fixed shapes can be checked"
         raise ShardfoldError(message, value.location)
-    return Port(name or None, value.type.shape, np.dtype(_DTYPES[value.type.element]), source_of(value))
+    return Endpoint(name or None, value.type.shape, np.dtype(_DTYPES[value.type.element]), source_of(value))
 
 
 def _check_size(main: Function, computed: list[Value], max_bytes: float) -> None:
