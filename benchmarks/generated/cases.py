@@ -14,7 +14,7 @@ import shardfold
 from benchmarks.generated.programs import DEVICE_COUNT, generate, make_inputs
 from shardfold.api.checking.comparison import absolute_tolerance, compare, relative_tolerance
 from shardfold.api.checking.inputs import nudged
-from shardfold.api.checking.programs import Port
+from shardfold.api.checking.programs import Endpoint
 from shardfold.api.xla import compile_module
 from shardfold.passes.forms.unshard import unshard
 
@@ -53,8 +53,8 @@ def first_mismatch(text: str, trials: list[Trial]) -> str | None:
     for trial in trials:
         results = zip(executable.run(trial.inputs), trial.expected, trial.tolerances, strict=True)
         for position, (actual, expected, atol) in enumerate(results):
-            port = Port(None, expected.shape, expected.dtype, None)
-            comparison = compare(position, port, actual, expected, _RTOL, atol + _NOISE)
+            endpoint = Endpoint(None, expected.shape, expected.dtype, None)
+            comparison = compare(position, endpoint, actual, expected, _RTOL, atol + _NOISE)
             if comparison.mismatch_count:
                 return f"on {trial.name} inputs, {comparison}"
     return None
