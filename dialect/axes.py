@@ -68,7 +68,8 @@ class Axis(NamedTuple):
 
     def cut_at(self, others: Iterable["Axis"]) -> "Axes":
         """This axis in pieces, cut wherever one of `others` begins or ends within it."""
-        cuts = {cut for other in others if self.contains(other) for cut in (other.pre_size, other.end)}
+        ends = (cut for other in others if other.name == self.name for cut in (other.pre_size, other.end))
+        cuts = {cut for cut in ends if self.pre_size < cut < self.end}
         bounds = itertools.pairwise(sorted({self.pre_size, self.end, *cuts}))
         return tuple(Axis(self.name, start, end // start, self.whole_size) for start, end in bounds) or (self,)
 
@@ -141,3 +142,29 @@ def dividing_prefix(axes: Axes, size: int) -> Axes:
         return axis.major(share) if share > 1 or axis.size == 1 else None
 
     return truncated(axes, dividing_part)
+
+
+def without_axes(axes: Axes, others: Axes) -> Axes:
+    """The parts of `axes` that lie outside all of `others`."""
+    return tuple(
+        Axis(axis.name, start, end // start, axis.whole_size)
+        for axis in axes
+        for start, end in _gaps(axis, sorted(other for other in others if other.overlaps(axis)))
+        if end // start > 1
+    )
+
+
+def _gaps(axis: Axis, taken: list[Axis]) -> Iterable[tuple[int, int]]:
+    return zip([axis.pre_size, *(part.end for part in taken)], [*(part.pre_size for part in taken), axis.end])
+
+
+def split_off(axes: Axes, size: int) -> tuple[Axes, Axes]:
+    """Splits a list into its major part and a minor part of that size, which divides the whole."""
+    minor: list[Axis] = []
+    major = list(axes)
+    for index in reversed(range(len(major))):
+        if (share := math.gcd(size, major[index].size)) > 1:
+            minor.insert(0, major[index].minor(share))
+            major[index] = major[index].major(major[index].size // share)
+            size //= share
+    return tuple(axis for axis in major if axis.size > 1), tuple(minor)

@@ -37,13 +37,13 @@ class ValueType:
         self.is_plain = self.is_static and not self.element.startswith("!")
         self.rank = len(self.shape)
         self.element_count = math.prod(self.shape) if self.is_static else 0
-        self.byte_size = self.element_count * _element_bytes(self.element)
+        self.byte_size = self.element_count * element_bytes(self.element)
 
     def __str__(self) -> str:
         return f"{self.element}[{','.join(map(str, self.shape))}]" if self.is_tensor else str(self.handle)
 
 
-def _element_bytes(element: str) -> float:
+def element_bytes(element: str) -> float:
     if not element:
         return 0
     # The first number in a type's name is its width: bf16, f8E4M3FN, complex<f32>, !quant.uniform<i8:f32, ...>.

@@ -15,6 +15,7 @@ _HARDWARE = "ring"
 # Each changes a module in place, or gives a new one.
 REWRITES: dict[str, Callable[[ir.Module], object]] = {
     "propagate": lambda module: shardfold.propagate(module),
+    "partition": lambda module: shardfold.partition(module, emit="xla"),
     "optimize": lambda module: shardfold.optimize(module, _HARDWARE, advice=False),
     "plan": lambda module: shardfold.plan(module, _HARDWARE),
     "replan": lambda module: shardfold.plan(module, _HARDWARE, ignore_annotations=True),

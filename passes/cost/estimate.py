@@ -1,25 +1,35 @@
-"""Walks an exported graph as XLA's partitioner would, and adds up what it finds."""
+"""Adds up a trace: what each device sends, computes and holds."""
 
-from collections.abc import Generator, Iterable, Sequence
+import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardfold.dialect import ops
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.memory import Buffer, MemoryProfile, Storage, keep_until
-from shardfold.passes.cost.pricing import VIEWS, Cause, OpCost, price
-from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualComputation, Op, Value
+from shardfold.passes.cost.memory import MemoryProfile, memory_of
+from shardfold.passes.graph.nodes import Graph, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
-from shardfold.passes.graph.program import donated_results, main_function, main_mesh
-from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
-from shardfold.passes.partitioning.sites import tensor_of
-from shardfold.passes.partitioning.xla.partitioner import UPDATE_SLICE
-from shardfold.passes.partitioning.xla.reshard import reshard
-from shardfold.passes.partitioning.xla.shifts import shift_of
-from shardfold.passes.shardy.exporting.reshards import layout_of
+from shardfold.passes.partitioning.context import MARKERS
+from shardfold.passes.partitioning.lowering import lower
+from shardfold.passes.partitioning.manual import WRITTEN_COLLECTIVES
+from shardfold.passes.partitioning.plan import Plan
+from shardfold.passes.partitioning.profiles import profile_of
+from shardfold.passes.partitioning.strategy import compute_seconds
+from shardfold.passes.partitioning.trace import Compute, Piece, Reshard, Task, Trace
+
+_SUMS = (CollectiveKind.ALL_REDUCE, CollectiveKind.REDUCE_SCATTER)
+
+
+class Cause(enum.StrEnum):
+    RESHARD = "reshard"
+    PARTIAL_SUM = "partial sum"
+    HALO = "halo"
+    WRITTEN = "written in the program"
+    REMATERIALIZATION = "full rematerialization"
 
 
 class Transfer(NamedTuple):
@@ -43,13 +53,19 @@ class Estimate:
 
     hardware: Hardware
     mesh: Mesh
+    trace: Trace | None = None  # None for a module without a program
     transfers: list[Transfer] = field(default_factory=list)
     flops: float = 0
     compute_seconds: float = 0
-    memory: MemoryProfile = field(default_factory=lambda: MemoryProfile.of([], 0))
-    steps: list[Op] = field(default_factory=list)  # the op at each step of `memory`
-    unbounded_loops: list[Op] = field(default_factory=list)  # whose trips were assumed
-    ruleless_ops: list[Op] = field(default_factory=list)  # that were run unsplit for want of a rule
+    memory: MemoryProfile = field(default_factory=lambda: MemoryProfile.of([], []))
+
+    @property
+    def unbounded_loops(self) -> list[Op]:
+        return self.trace.unbounded_loops if self.trace else []
+
+    @property
+    def ruleless_ops(self) -> list[Op]:
+        return self.trace.gathered_ops if self.trace else []
 
     @property
     def sent_bytes(self) -> float:
@@ -64,203 +80,61 @@ class Estimate:
         return self.compute_seconds + self.communication_seconds
 
 
-def estimate(
-    graph: Graph, rules: RuleBook, hardware: Hardware, *, assumed_trips: int = 1, mesh: Mesh | None = None
-) -> Estimate:
-    walker = _Walker(rules, Estimate(hardware, mesh or main_mesh(graph)), assumed_trips)
-    if function := main_function(graph):
-        walker.walk_main(function)
-    return walker.total
+def estimate(graph: Graph, rules: RuleBook, hardware: Hardware, *, assumed_trips: int = 1) -> Estimate:
+    """Of an exported graph, as the hardware's own compiler would partition it."""
+    mesh, function = main_mesh(graph), main_function(graph)
+    if function is None:
+        return Estimate(hardware, mesh)
+    return estimate_of(
+        lower(function, Plan(mesh), rules, hardware, profile_of(hardware.back_end), assumed_trips), hardware
+    )
 
 
-_MOVES = ops.SDY_COLLECTIVES | {ops.RESHARD, ops.CONSTRAINT}
-_FUSING = ops.ELEMENTWISE - _MOVES | {"stablehlo.reduce"}
-
-
-class _Walker:
-    def __init__(self, rules: RuleBook, total: Estimate, assumed_trips: int) -> None:
-        self.rules, self.total, self.assumed_trips = rules, total, assumed_trips
-        self.costs: dict[tuple[object, ...], OpCost] = {}
-        self.storage: dict[Value, Storage] = {}
-        self.buffers: list[Buffer] = []
-        self.now = 0
-        # XLA reshards a value to a layout once for all its users in one function or region.
-        self.copies: dict[tuple[Value, Layout], Storage] = {}
-
-    def walk_main(self, function: Function) -> None:
-        body, steps = function.body, self.total.steps
-        for argument in body.arguments:
-            self.storage[argument] = self.allocate(argument, layout_of(argument))
-        kept = list(self.buffers)
-        returned = self.walk_program(body, [layout_of(result) for result in function.results])
-        donated = donated_results(function)
-        for index, (value, storage) in enumerate(zip(body.returned, returned)):
-            own = [buffer for buffer in storage if buffer.value is value and value.op]
-            if index not in donated:
-                kept += own or self.allocate(value, layout_of(function.results[index]))
-            for buffer in own if index in donated else ():
-                buffer.local_bytes = 0
-        keep_until(kept, self.now)
-        steps.insert(0, steps[0])
-        self.total.memory = MemoryProfile.of(self.buffers, self.now)
-
-    def walk_program(self, body: Block, wanted: list[Layout]) -> list[Storage]:
-        """Runs nested walks from a stack, as calls may go deeper than Python's recursion does."""
-        stack = [self.walk_block(body, 1, wanted)]
-        returned: list[Storage] | None = None
-        while stack:
-            try:
-                stack.append(stack[-1].send(returned))
-                returned = None
-            except StopIteration as finished:
-                stack.pop()
-                returned = finished.value
-        assert returned is not None
-        return returned
-
-    def walk_block(self, block: Block, times: int, wanted: Sequence[Layout]) -> "_Walk":
-        outer_copies, self.copies = self.copies, {}
-        steps = self.total.steps
-        for op in block.ops[:-1]:
-            steps.append(op)
-            self.now += 1
-            name = op.signature.name
-            if name in _MOVES:
-                self.storage[op.results[0]] = self.fetch(op, op.operands[0], [layout_of(op.results[0])], times)
-                self.sum_unreduced(op, times)
-            elif name in ops.EDGE_OWNERS or (isinstance(op, Call) and op.callee.has_body):
-                yield from self.walk_regions(op, times)
-            else:
-                self.run(op, times)
-        terminator = block.ops[-1]
-        steps.append(terminator)
-        self.now += 1
-        returned = [self.fetch(terminator, value, [layout], times) for value, layout in zip(block.returned, wanted)]
-        self.copies = outer_copies
-        return returned
-
-    def walk_regions(self, op: Op, times: int) -> "_Walk":
-        """Loops, branches, calls and barriers take their operands in the layouts of their arguments or results."""
-        blocks = [op.callee.body] if isinstance(op, Call) else op.regions
-        wanted = [layout_of(result) for result in op.results]
-        taken = wanted
-        if isinstance(op, ManualComputation):
-            taken = [sharding.layout or layout_of(v) for sharding, v in zip(op.global_in_shardings(), op.operands)]
-            wanted = [(r.sharding and r.sharding.local(op.manual_axes).layout) or layout_of(r) for r in op.results]
-        elif op.name not in (ops.WHILE, ops.OPTIMIZATION_BARRIER):
-            taken = [layout_of(argument) for argument in blocks[0].arguments]
-        returned = inputs = [self.fetch(op, value, [layout], times) for value, layout in zip(op.operands, taken)]
-        start = self.now
-        if op.name == ops.WHILE:
-            trips = trip_count(op)
-            if trips is None:
-                self.total.unbounded_loops.append(op)
-            times *= self.assumed_trips if trips is None else trips
-            # The loop works in place, on copies of its own.
-            inputs = [
-                storage if blocks[1].returned[index] is blocks[1].arguments[index] else self.allocate(result, layout)
-                for index, (storage, result, layout) in enumerate(zip(inputs, op.results, wanted))
-            ]
-        for block in blocks:
-            self.storage.update(zip(block.arguments, inputs))
-            is_condition = op.name == ops.WHILE and block is blocks[0]
-            returned = yield self.walk_block(block, times, [()] if is_condition else wanted)
-        if op.name == ops.WHILE:
-            returned = inputs
-            keep_until((buffer for buffer in self.buffers if buffer.start <= start <= buffer.end - 1), self.now)
-            keep_until((buffer for storage in inputs for buffer in storage), self.now)
-        self.storage.update(zip(op.results, returned))
-        return returned
-
-    def run(self, op: Op, times: int) -> None:
-        operands, results, signature = op.operands, op.results, op.signature
-        shardings = [value.sharding for value in (*results, *operands)]
-        key = (signature, shift_of(op), *shardings, *[value.type for value in operands])
-        cost = self.costs.get(key) or self.costs.setdefault(
-            key, price(op, self.rules, self.total.mesh, self.total.hardware)
-        )
-        inputs = [self.storage[value] for value in operands]
-        for index, route in cost.routes:
-            inputs[index] = self.fetch(op, operands[index], route, times)
-        now = self.now
-        for storage in inputs:
-            for buffer in storage:
-                buffer.end = now
-        for slot, collective, cause, source, target in cost.own:
-            self.record(collective, cause, op, (*operands, *results)[slot], source, target, times)
-        total = self.total
-        total.flops += cost.flops * times
-        total.compute_seconds += cost.seconds * times
-        if cost.lacks_rule and (cost.routes or any(map(any, map(layout_of, results)))):
-            total.ruleless_ops.append(op)
-        if cost.scratch_bytes:
-            self.buffers.append(Buffer(results[0], layout_of(results[0]), cost.scratch_bytes, now, is_scratch=True))
-        if not cost.own and (fused := self.fused_storage(op, inputs)) is not None:
-            self.storage[results[0]] = fused
-            return
-        for result, local_bytes in zip(results, cost.result_bytes):
-            self.storage[result] = storage = (
-                (Buffer(result, layout_of(result), local_bytes, now),) if local_bytes else ()
-            )
-            self.buffers += storage
-
-    def fused_storage(self, op: Op, inputs: list[Storage]) -> Storage | None:
-        """For a result that XLA never materialises, or writes into its operand: the buffers that stand for it."""
-        signature = op.signature
-        if signature.name == UPDATE_SLICE and inputs[0] and len(op.operands[0].uses) == 1:
-            return inputs[0]
-        if signature.name not in VIEWS and not (signature.name in ops.CONSTANTS and _is_splat(op)):
-            uses = op.results[0].uses if signature.is_elementwise else ()
-            if not (signature.is_elementwise and not any(inputs)) and (
-                len(uses) != 1 or uses[0][0].name not in _FUSING
-            ):
-                return None
-        fused = inputs[0] if len(inputs) == 1 else tuple({buffer: None for storage in inputs for buffer in storage})
-        return fused if len(fused) <= _MOST_FUSED_INPUTS else None
-
-    def fetch(self, user: Op, value: Value, route: Iterable[Layout], times: int) -> Storage:
-        """Takes a value through those layouts for a user, and returns where it then is."""
-        storage, source = self.storage[value], layout_of(value)
-        for target in route:
-            keep_until(storage, self.now)
-            if target == source:
+def estimate_of(trace: Trace, hardware: Hardware) -> Estimate:
+    total = Estimate(hardware, trace.mesh, trace, memory=memory_of(trace))
+    known: dict[int, float] = {}
+    for task, times in trace.body.walk():
+        if isinstance(task, Compute):
+            decision = task.decision
+            if id(decision) not in known:
+                known[id(decision)] = compute_seconds(decision.site, decision.strategy, hardware)
+            total.flops += decision.strategy.flops * times
+            total.compute_seconds += known[id(decision)] * times
+            if not decision.strategy.collectives:
                 continue
-            if (value, target) not in self.copies:
-                collectives, replicates = reshard(tensor_of(value.type), source, target, self.total.mesh)
-                cause = Cause.REMATERIALIZATION if replicates else Cause.RESHARD
-                for collective in collectives:
-                    self.record(collective, cause, user, value, source, target, times)
-                if replicates:
-                    self.allocate(value, tensor_of(value.type).replicated)
-                holder = user.results[0] if user.name in _MOVES else value
-                self.copies[value, target] = self.allocate(holder, target) if storage or collectives else ()
-            storage, source = self.copies[value, target], target
-        keep_until(storage, self.now)
-        return storage
-
-    def sum_unreduced(self, op: Op, times: int) -> None:
-        (value,), (result,) = op.operands, op.results
-        left = result.sharding.unreduced if result.sharding else ()
-        if value.sharding and (summed := tuple(axis for axis in value.sharding.unreduced if axis not in left)):
-            layout = layout_of(result)
-            collective = Collective(CollectiveKind.ALL_REDUCE, summed, tensor_of(value.type).local_bytes(layout))
-            self.record(collective, Cause.PARTIAL_SUM, op, value, layout, layout, times)
-
-    def allocate(self, value: Value, layout: Layout) -> Storage:
-        self.buffers.append(Buffer(value, layout, tensor_of(value.type).local_bytes(layout), self.now))
-        return (self.buffers[-1],)
-
-    def record(
-        self, collective: Collective, cause: Cause, op: Op, value: Value, source: Layout, target: Layout, times: int
-    ) -> None:
-        if times and collective.result_bytes:
-            seconds = self.total.hardware.seconds(collective, self.total.mesh) * times
-            self.total.transfers.append(Transfer(collective, cause, op, value, source, target, times, seconds))
+        for collective, cause, source, target in _collectives(task):
+            if times and collective.result_bytes:
+                seconds, layouts = (
+                    hardware.seconds(collective, trace.mesh) * times,
+                    (source.type.layout, target.type.layout),
+                )
+                total.transfers.append(
+                    Transfer(collective, cause, task.op, _moved(task, source), *layouts, times, seconds)
+                )
+    return total
 
 
-_Walk = Generator["_Walk", Any, list[Storage]]
-_MOST_FUSED_INPUTS = 8
+def _collectives(task: Task) -> Iterator[tuple[Collective, Cause, Piece, Piece]]:
+    if isinstance(task, Reshard):
+        (source,), (target,) = task.inputs, task.outputs
+        other = Cause.REMATERIALIZATION if task.route.replicates else Cause.RESHARD
+        for each in task.route.collectives:
+            yield each, Cause.PARTIAL_SUM if source.partial and each.kind in _SUMS else other, source, target
+    elif isinstance(task, Compute):
+        for each in task.decision.strategy.collectives:
+            if task.op.name in WRITTEN_COLLECTIVES:
+                yield each, Cause.WRITTEN, task.outputs[0], task.outputs[0]
+            else:
+                cause = Cause.HALO if each.kind == CollectiveKind.PERMUTE else Cause.PARTIAL_SUM
+                yield each, cause, task.inputs[0], task.inputs[0]
 
 
-def _is_splat(op: Op) -> bool:
-    return bool(getattr(op.signature.attributes["value"], "is_splat", False))
+def _moved(task: Task, source: Piece) -> Value:
+    """As the op names it. A constraint that changes nothing gives a value another name, but no piece of its own."""
+    for operand in task.op.operands:
+        value = operand
+        while value is not source.value and value.op and value.op.name in MARKERS:
+            value = value.op.operands[0]
+        if value is source.value:
+            return operand
+    return source.value

@@ -266,6 +266,8 @@ class Graph:
         self.source_shardings: dict[Sharding, None] = {}  # in order of first appearance
         self.has_given_rules = False
         self.other_symbols: set[str] = set()  # defined or used at the top level by ops that we leave alone
+        self.has_new_types = False
+        self.retyped: list[Value] = []  # whose handles have another type
         # Further attributes to write on an op, or on a function's argument or result. None removes one.
         self.extra_attributes: dict[Op | Value, dict[str, ir.Attribute | None]] = {}
 

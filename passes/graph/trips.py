@@ -35,18 +35,18 @@ def _tests(loop: Op) -> list[Op | None]:
 def _test_behind(truth: Value) -> Op | None:
     """JAX turns a weakly typed truth value into a plain one with `!= false`."""
     test = _see_through(truth).op
-    if test and _direction(test) == "NE" and test.operands[0].type.element == "i1":
+    if test and direction_of(test) == "NE" and test.operands[0].type.element == "i1":
         return _see_through(test.operands[0]).op if _constant(test.operands[1], None) == 0 else test
     return test
 
 
-def _direction(test: Op) -> str | None:
+def direction_of(test: Op) -> str | None:
     attribute = test.signature.attributes["comparison_direction"] if test.name == "stablehlo.compare" else None
     return None if attribute is None else str(stablehlo.ComparisonDirectionAttr(attribute).value)
 
 
 def _trips_allowed(loop: Op, test: Op | None) -> int | None:
-    if test is None or (direction := _direction(test)) not in _MIRRORED:
+    if test is None or (direction := direction_of(test)) not in _MIRRORED:
         return None
     counter, limit = map(_see_through, test.operands)
     if _constant(counter, loop) is not None:

@@ -51,12 +51,23 @@ class _Writer:
             self.write_block(function.body)
         for handle in stale[::-1]:
             handle.erase()
+        if graph.has_new_types:
+            self.write_types()
         for function in set(graph.source_functions).difference(graph.functions):
             function.handle.erase()
         self.drop_merged_meshes()
         if graph.functions != graph.source_functions:
             for function in graph.functions:
                 self.module_body.append(function.handle)
+
+    def write_types(self) -> None:
+        for value in self.graph.retyped:
+            _handle_of(value).set_type(value.type.handle)
+        for function in self.graph.functions:
+            inputs, results = (
+                [value.type.handle for value in each] for each in (function.body.arguments, function.results)
+            )
+            function.handle.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
 
     def create_meshes(self) -> None:
         graph = self.graph
@@ -92,8 +103,10 @@ class _Writer:
         self.create_block(function.body, function.handle.regions[0])
 
     def create_block(self, block: Block, region: Any) -> None:
-        if block.handle is not None:
-            locations = [argument.location for argument in block.handle.arguments]
+        if block.ops:
+            locations = [block.owner.handle.location] * len(block.arguments)
+            if block.handle is not None:
+                locations = [argument.location for argument in block.handle.arguments]
             block.handle = region.blocks.append(*[value.type.handle for value in block.arguments], arg_locs=locations)
 
     def write_boundary(self, function: Function, key: str, values: Sequence[Value]) -> None:
@@ -195,7 +208,7 @@ def _create(op: Op, place: ir.InsertionPoint) -> Any:
         return ir.Operation.create(name, types, operands, attributes, None, len(op.regions), location, place).operation
     # Such an attribute can only travel with a whole op, or through the parser.
     template = op.handle
-    if template.name != name:
+    if template.name != name or (name == ops.CONSTANT and template.result.type != types[0]):
         template = ir.Operation.parse(f'"{name}"() <{{value = {attributes["value"]}}}> : () -> {types[0]}')
     handle = template.clone(place).operation
     handle.location = location

@@ -2,10 +2,11 @@
 
 import enum
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from shardfold.dialect.axes import Axes, total_size
 from shardfold.dialect.factors import Shape
+from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 
 
@@ -32,6 +33,22 @@ class Collective(NamedTuple):
         return self.result_bytes * (group - 1) / group * (2 if self.kind == CollectiveKind.ALL_REDUCE else 1)
 
 
+class Prices(Protocol):
+    """What choosing between strategies needs to know of the hardware."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def memory(self) -> float: ...
+
+    @property
+    def best_bandwidth(self) -> float: ...
+
+    def seconds(self, collective: Collective, mesh: Mesh) -> float: ...
+
+    def compute_seconds(self, flops: float, touched_bytes: float, element_type: str = ...) -> float: ...
+
+
 def local_shape(shape: Shape, layout: Layout) -> Shape:
     """The shard on one device. A size that does not divide is padded."""
     return tuple([-(-size // total_size(axes)) if axes else size for size, axes in zip(shape, layout)])
@@ -42,6 +59,7 @@ class Tensor(NamedTuple):
 
     shape: Shape
     element_bytes: float
+    element: str = "f32"
 
     def local_bytes(self, layout: Layout) -> float:
         return math.prod(local_shape(self.shape, layout)) * self.element_bytes

@@ -7,7 +7,9 @@ from shardfold.dialect.axes import Axes, Axis
 from shardfold.dialect.bindings import ir, stablehlo
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.signature import Signature
-from shardfold.passes.partitioning.collectives import CollectiveKind
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
+from shardfold.passes.partitioning.sites import Site
+from shardfold.passes.partitioning.strategy import Strategy
 
 WRITTEN_COLLECTIVES = {
     "stablehlo.all_gather": CollectiveKind.ALL_GATHER,
@@ -19,27 +21,47 @@ WRITTEN_COLLECTIVES = {
 }
 
 
+def written_collectives(site: Site, strategy: Strategy, mesh: Mesh) -> tuple[Collective, ...]:
+    kind = WRITTEN_COLLECTIVES.get(site.signature.name)
+    if kind is None or not (axes := group_axes(site.signature, mesh)):
+        return ()
+    results = range(site.rule.operand_count, len(site.tensors))
+    return tuple(Collective(kind, axes, site.tensors[slot].local_bytes(strategy.layouts[slot])) for slot in results)
+
+
+def named_axes(signature: Signature, mesh: Mesh) -> Axes | None:
+    """The axes of the op's groups, if it names them and does not list devices."""
+    groups = signature.attributes.get("replica_groups")
+    if groups is None or isinstance(groups, ir.DenseIntElementsAttr):
+        return None
+    return tuple(
+        _named_axis(stablehlo.AxisRefAttr(axis), mesh) for axis in stablehlo.ReplicaGroupMeshAxesAttr(groups).axes
+    )
+
+
 def group_axes(signature: Signature, mesh: Mesh) -> Axes:
     """The axes along which the devices of one of the op's groups differ."""
+    if (named := named_axes(signature, mesh)) is not None:
+        return named
     groups: Any = signature.attributes.get("replica_groups", signature.attributes.get("source_target_pairs"))
-    if groups is not None and not isinstance(groups, ir.DenseIntElementsAttr):
-        return tuple(_named_axis(stablehlo.AxisRefAttr(axis), mesh) for axis in _listed_axes(groups))
     if groups is None or not len(groups):
         return mesh.axes
     places = {device: place for place, device in enumerate(mesh.device_ids)}
-    members = [places.get(groups[index], groups[index]) for index in range(ir.ShapedType(groups.type).shape[-1])]
-    axes, stride, unexplained = [], mesh.device_count, len(members)
+    is_permute = "source_target_pairs" in signature.attributes
+    count = len(groups) if is_permute else ir.ShapedType(groups.type).shape[-1]
+    members = [places.get(groups[index], groups[index]) for index in range(count)]
+    axes, stride, unexplained = [], mesh.device_count, count
     for axis in mesh.axes:
         stride //= axis.size
-        size = math.gcd(len({member // stride % axis.size for member in members}), unexplained)
-        if size > 1:
-            axes.append(axis.minor(size) if axis.size % size == 0 else axis)
+        positions = [member // stride % axis.size for member in members]
+        if is_permute:
+            axes += [axis] * (positions[::2] != positions[1::2])
+        elif (size := math.gcd(len(set(positions)), unexplained)) > 1:
+            gap = min(abs(position - positions[0]) for position in positions if position != positions[0])
+            is_regular = axis.size % (size * gap) == 0
+            axes.append(Axis(axis.name, axis.size // (size * gap), size, axis.size) if is_regular else axis)
             unexplained //= size
     return tuple(axes)
-
-
-def _listed_axes(groups: ir.Attribute) -> Any:
-    return stablehlo.ReplicaGroupMeshAxesAttr(groups).axes
 
 
 def _named_axis(reference: Any, mesh: Mesh) -> Axis:

@@ -1,4 +1,4 @@
-"""An op as the cost model sees it: its factors, and the sizes of its tensors."""
+"""An op as strategies see it: its factors, and the types of its tensors."""
 
 import functools
 from collections.abc import Sequence
@@ -6,28 +6,29 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.axes import Axes, joined, total_size
-from shardfold.dialect.factors import Kind, Rule, RuleBuilder
+from shardfold.dialect.factors import Factor, Kind, Rule, RuleBuilder, Shape
 from shardfold.dialect.sharding import Layout
 from shardfold.dialect.signature import Signature
-from shardfold.dialect.value_type import ValueType
+from shardfold.dialect.value_type import ValueType, element_bytes
 from shardfold.passes.graph.nodes import Op
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.partitioning.collectives import Tensor
-from shardfold.passes.partitioning.xla.shifts import Shift, shift_of
+from shardfold.passes.partitioning.context import NO_CONTEXT, SELECT_AND_SCATTER, Context, context_of
+from shardfold.passes.partitioning.views import Rows, View, all_rows
+from shardfold.passes.partitioning.xla.shifts import Shift
 
 CONVOLUTION = "stablehlo.convolution"
 CONTRACTIONS = ops.DOTS | {CONVOLUTION, "chlo.ragged_dot"}
 
 
 @functools.lru_cache(maxsize=4096)
-def _tensor(shape: tuple[int, ...], element_bytes: float) -> Tensor:
-    return Tensor(shape, element_bytes)
+def _tensor(shape: Shape, element: str) -> Tensor:
+    return Tensor(shape, element_bytes(element), element)
 
 
 def tensor_of(type: ValueType) -> Tensor:
-    if not type.element_count:  # empty, dynamic or a token: nothing that we can count
-        return _tensor((1,) * type.rank, 0)
-    return _tensor(type.shape, type.byte_size / type.element_count)
+    """A dynamic shape, a tuple or a token has no element type: nothing that we can count or split."""
+    return _tensor(type.shape, type.element) if type.is_static else _tensor((1,) * type.rank, "")
 
 
 class Site(NamedTuple):
@@ -36,11 +37,18 @@ class Site(NamedTuple):
     signature: Signature
     rule: Rule
     tensors: tuple[Tensor, ...]  # one per slot
-    shift: Shift | None = None
+    context: Context = NO_CONTEXT
+    shift: Shift | None = None  # its part in a group that XLA merges
+    rows: Rows | None = None  # if it stands for a view, whose base and fill are then its operands
 
     @property
     def is_merged_away(self) -> bool:
         return self.shift is not None and not self.shift.is_last
+
+    @property
+    def may_pad_compounds(self) -> bool:
+        """Whether its strategies realign a dimension of several factors whose shards are not whole blocks."""
+        return self.signature.name in (ops.RESHAPE, CONVOLUTION) and not self.rule.custom
 
     def layout(self, assignment: Sequence[Axes], slot: int) -> Layout:
         return tuple(
@@ -66,31 +74,60 @@ class Site(NamedTuple):
         )
 
 
-def site_of(op: Op, rules: RuleBook) -> Site:
+def site_of(op: Op, rules: RuleBook, *, sees_ranges: bool = True) -> Site:
     """An op without a rule gets one that shares nothing, and so runs unsplit."""
-    values = (*op.operands, *op.results)
-    tensors = tuple([tensor_of(value.type) for value in values])
-    if shift := shift_of(op):
-        return _merged_site(op, shift, tensors)
-    return Site(op.signature, rules.rule_of(op) or _unsplittable(op, tensors), tensors)
+    tensors = tuple([tensor_of(value.type) for value in (*op.operands, *op.results)])
+    context, rule = context_of(op), rules.rule_of(op)
+    if rule is None:
+        return Site(op.signature, _unsplittable(op, tensors), tensors)
+    if not sees_ranges:
+        context = context._replace(ranges=())
+    for table_dim, dim in context.ranges:
+        rule = _with_factors_tied(rule, rule.mappings[0][table_dim][0], rule.mappings[len(op.results)][dim][0])
+    for dim in range(len(tensors[0].shape)) if op.name == SELECT_AND_SCATTER else ():
+        # The windows are split along with the rows that they cover.
+        rule = _with_factors_tied(rule, rule.mappings[0][dim][0], rule.mappings[1][dim][0], keep_kind=True)
+    return Site(op.signature, rule, tensors, context)
+
+
+def _with_factors_tied(rule: Rule, kept: int, dropped: int, *, keep_kind: bool = False) -> Rule:
+    factors = list(rule.factors)
+    factors[dropped] = Factor(1)
+    factors[kept] = rule.factors[kept] if keep_kind else Factor(rule.factors[kept].size)
+    mappings = tuple(tuple((kept,) if each == (dropped,) else each for each in mapping) for mapping in rule.mappings)
+    return rule._replace(factors=tuple(factors), mappings=mappings)
 
 
 def _unsplittable(op: Op, tensors: Sequence[Tensor]) -> Rule:
     builder = RuleBuilder([tensor.shape for tensor in tensors], len(op.operands))
     # Each device makes its own part of an iota or a constant.
-    kind = Kind.PASS_THROUGH if op.signature.may_be_constant else Kind.NEED_REPLICATION
+    kind = Kind.PASS_THROUGH if op.name == ops.IOTA or op.name in ops.CONSTANTS else Kind.NEED_REPLICATION
     for slot, tensor in enumerate(tensors):
         for dim, size in enumerate(tensor.shape):
             builder.add(size, {slot: dim}, kind)
     return builder.build()
 
 
-def _merged_site(op: Op, shift: Shift, tensors: Sequence[Tensor]) -> Site:
-    """The tensors within the group never exist, so they count as its operand."""
-    whole = _tensor(shift.shape, tensors[-1].element_bytes)
-    tensors = [whole if tensor.shape else tensor for tensor in tensors[:-1]] + [tensors[-1] if shift.is_last else whole]
-    builder = RuleBuilder([tensor.shape for tensor in tensors], len(op.operands))
-    for dim, size in enumerate(shift.shape):
-        is_moved = shift.starts[dim] or shift.rotations[dim] or size != tensors[-1].shape[dim]
-        builder.share(size, dim, Kind.PERMUTATION if is_moved else Kind.PASS_THROUGH)
-    return Site(op.signature, builder.build(), tuple(tensors), shift)
+def view_site(op: Op, view: View) -> Site:
+    tensors = tuple(tensor_of(value.type) for value in (view.base, view.fill, op.results[0]) if value)
+    shape = tensors[0].shape
+    unmoved = [a == b and n == m for a, b, n, m in zip(view.rows, all_rows(shape), shape, tensors[-1].shape)]
+    return Site(op.signature, _rearranging_rule(tensors, unmoved), tensors, rows=view.rows)
+
+
+def merged_site(op: Op, shift: Shift) -> Site:
+    """The tensors within XLA's group never exist, so they count as its operand."""
+    result = tensor_of(op.results[0].type)
+    whole = _tensor(shift.shape, result.element)
+    tensors = [whole if value.type.rank else tensor_of(value.type) for value in op.operands]
+    tensors.append(result if shift.is_last else whole)
+    changes = zip(shift.starts, shift.rotations, shift.shape, tensors[-1].shape)
+    unmoved = [not (start or rotations) and before == after for start, rotations, before, after in changes]
+    return Site(op.signature, _rearranging_rule(tensors, unmoved), tuple(tensors), shift=shift)
+
+
+def _rearranging_rule(tensors: Sequence[Tensor], unmoved: Sequence[bool]) -> Rule:
+    builder = RuleBuilder([tensor.shape for tensor in tensors], len(tensors) - 1)
+    for dim, size in enumerate(tensors[0].shape):
+        builder.share(size, dim, Kind.PASS_THROUGH if unmoved[dim] else Kind.PERMUTATION)
+    return builder.build()

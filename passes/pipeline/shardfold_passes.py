@@ -1,4 +1,4 @@
-"""The `shardfold-` passes: the three rewrites, and the last step before XLA."""
+"""The `shardfold-` passes: the rewrites, and the last step before XLA."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,23 @@ class Propagate(Pass):
 
     def run(self, module: ir.Operation, warn: Warn) -> None:
         propagate_module(module, ExtendedRuleBook(self.rules or None), warn)
+
+
+@dataclass(frozen=True)
+class Partition(Pass):
+    """Propagates, and then writes the program that each device runs."""
+
+    name = "shardfold-partition"
+    emit: str = option("local", "`local` for any back end, or `xla` for the same body in one manual computation.")
+    rules: str = option("", "A file of rules for custom calls and other ops.")
+    hardware: str = option("ring", "A preset or a TOML file, by whose costs each op's strategy is chosen.")
+
+    def run(self, module: ir.Operation, warn: Warn) -> None:
+        # The partitioner and the cost model are slow to import, and most runs need neither.
+        from shardfold.passes.cost.hardware import find_hardware
+        from shardfold.passes.pipeline.verbs.partition import partition_module
+
+        partition_module(module, ExtendedRuleBook(self.rules or None), find_hardware(self.hardware), warn, self.emit)
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,7 @@ SHARDFOLD_PASSES: tuple[type[Pass], ...] = (
     Propagate,
     Optimize,
     Plan,
+    Partition,
     ExportXla,
     ExportGspmd,
 )

@@ -16,12 +16,15 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.estimate import Estimate, estimate
 from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import ERASED, Graph, Op
+from shardfold.passes.graph.twins import scratch_twin
+from shardfold.passes.partitioning.context import GATHER
 from shardfold.passes.partitioning.sites import CONTRACTIONS
-from shardfold.passes.partitioning.xla.partitioner import GATHER, natural_results, partition
+from shardfold.passes.partitioning.xla.partitioner import natural_results, partition
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.outcome import Advice, Constraint
 from shardfold.passes.planning.pins import Pin, Pins
-from shardfold.passes.planning.planner import Planner, another_graph
+from shardfold.passes.planning.planner import Planner
+from shardfold.passes.planning.search import Trial
 from shardfold.passes.shardy.exporting.reshards import layout_of
 from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
@@ -44,10 +47,10 @@ class _Prediction(NamedTuple):
 
 
 class Adviser:
-    def __init__(self, planner: Planner, plan: Estimate) -> None:
-        """To be made while the planner's graph holds the plan."""
-        self.planner, self.plan = planner, plan
-        self.pins = Pins(planner.variables.choices, planner.inlined_ops)
+    def __init__(self, planner: Planner, trial: Trial, as_read: Graph) -> None:
+        self.planner, self.as_read = planner, as_read
+        self.plan = plan = trial.estimate
+        self.pins = Pins(planner.variables.choices, planner.inlined_ops, trial.plan)
         self.results = [pin for pin in self.pins.spots if pin.operand is None and not pin.block.is_one_layout]
         self.planned_costs = _costs_by_operand(plan, planner.inlined_ops)
         self.predictions_left = max(10, min(150, _WORK // len(planner.inlined_ops)))
@@ -97,7 +100,7 @@ class Adviser:
         setting, before = self.planner.setting, self.planner.baseline.step_seconds
         self.predictions_left -= 1
         setting.progress(f"trying {len(chosen)} constraints as advice")
-        with another_graph(self.planner.graph.module) as graph:
+        with scratch_twin(self.as_read) as graph:
             program = self.apply(graph, chosen)
             import_graph(graph)
             propagate_as_xla(graph, setting.rules)
@@ -124,7 +127,7 @@ class Adviser:
             return 0
         layouts = tuple(layout_of(value) for value in (*op.operands, *op.results))
         if (key := (block, layouts)) not in self._is_plain:
-            used = partition(site, layouts, self.plan.mesh).execution.layouts
+            used = partition(site, layouts, self.plan.mesh).strategy.layouts
             results = site.rule.operand_count
             self._is_plain[key] = all(
                 all(map(is_prefix, wanted, had)) or (slot < results and all(map(is_prefix, had, wanted)))

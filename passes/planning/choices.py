@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from shardfold.dialect import ops
 from shardfold.dialect.factors import Rule, identity_rule
+from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
@@ -12,7 +13,9 @@ from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputatio
 from shardfold.passes.graph.op_rules import CONTEXTUAL, RuleBook
 from shardfold.passes.graph.program import donated_results
 from shardfold.passes.graph.trips import trip_count
-from shardfold.passes.partitioning.sites import Site, site_of, tensor_of
+from shardfold.passes.partitioning.context import WITH_CONTEXT, context_of
+from shardfold.passes.partitioning.plan import Plan
+from shardfold.passes.partitioning.sites import Site, merged_site, site_of, tensor_of
 from shardfold.passes.partitioning.xla.shifts import shift_of
 from shardfold.passes.planning.demands import Demands
 
@@ -87,6 +90,7 @@ class Choices:
         self.constant_uses: list[tuple[Value, Choice, int]] = []
         self.results: list[tuple[Value, Choice]] = []  # the function results, and what decides their layouts
         self._sites: dict[object, Site] = {}
+        self._as_it_is = Plan(Mesh(None, ()))
         self._constants: set[Value] = set()
         self._visit_main(main)
 
@@ -95,8 +99,11 @@ class Choices:
         return Choice(self._sites.setdefault(type, site), None, times, demand)
 
     def site(self, op: Op) -> Site:
-        key = op if op.name in CONTEXTUAL else (op.signature, shift_of(op), *[value.type for value in op.operands])
-        return self._sites.get(key) or self._sites.setdefault(key, site_of(op, self.rules))
+        shift, context = shift_of(op, self._as_it_is), context_of(op) if op.name in WITH_CONTEXT else None
+        rule = self.rules.rule_of(op) if op.name in CONTEXTUAL else None
+        if (key := (op.signature, shift, context, rule, *[value.type for value in op.operands])) not in self._sites:
+            self._sites[key] = merged_site(op, shift) if shift else site_of(op, self.rules)
+        return self._sites[key]
 
     def _hold(self, values: Sequence[Value], times: int) -> list[Choice | None]:
         holders = [self._add_holder(value, times) if _is_splittable(value) else None for value in values]

@@ -7,6 +7,7 @@ from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import Estimate
 from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Value
+from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.sites import CONTRACTIONS, tensor_of
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.folding import Repetition
@@ -22,7 +23,7 @@ def describe(
     main = planner.main
     return Outcome(
         planner.setting.hardware.name,
-        trial.model.parts.mesh,
+        trial.plan.mesh,
         limit,
         before,
         Figures.of(trial.estimate),
@@ -31,9 +32,9 @@ def describe(
         gap=max(0, 1 - trial.bound / trial.cost) if trial.cost else 0,
         variable_count=len(planner.variables.members),
         folded=tuple(map(_folded_block, planner.variables.repetitions)),
-        parameters=_argument_groups(planner),
-        argument_shardings=tuple(value.sharding for value in main.body.arguments),
-        result_shardings=tuple(value.sharding for value in main.results),
+        parameters=_argument_groups(planner, trial.plan),
+        argument_shardings=tuple(map(trial.plan.sharding_of, main.body.arguments)),
+        result_shardings=tuple(map(trial.plan.sharding_of, main.results)),
         advice=advice,
     )
 
@@ -52,7 +53,7 @@ def notices_of(total: Estimate, setting: Setting) -> list[str]:
 def describe_overflow(planner: Planner, trial: Trial, limit: float) -> str:
     names = ValueNames(planner.graph)
     lines = [
-        f"no plan fits in {format_bytes(limit)} per device on {trial.model.parts.mesh}; the lowest peak found is"
+        f"no plan fits in {format_bytes(limit)} per device on {trial.plan.mesh}; the lowest peak found is"
         f" {format_bytes(trial.peak_bytes)} ({trial.peak_bytes} bytes), and its largest tensors are:"
     ]
     for buffer in trial.estimate.memory.live_at_peak()[:6]:
@@ -69,7 +70,7 @@ def _folded_block(repetition: Repetition) -> FoldedBlock:
     return FoldedBlock(repetition.repeats, len(firsts), len(products), min(places, default=None))
 
 
-def _argument_groups(planner: Planner) -> tuple[ArgumentGroup, ...]:
+def _argument_groups(planner: Planner, plan: Plan) -> tuple[ArgumentGroup, ...]:
     names, flows = ValueNames(planner.graph), planner.variables.choices.flows
     blocks = {chain[0]: index for index, each in enumerate(planner.variables.repetitions) for chain in each.chains}
     groups: dict[Choice, list[Value]] = defaultdict(list)
@@ -85,5 +86,5 @@ def _argument_groups(planner: Planner) -> tuple[ArgumentGroup, ...]:
             len(values) * tensor_of(values[0].type).local_bytes(sharding.layout),
         )
         for fold, values in groups.items()
-        if (sharding := values[0].sharding)
+        if (sharding := plan.sharding_of(values[0]))
     )

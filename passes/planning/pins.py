@@ -7,6 +7,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.nodes import Op, Value
+from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.planning.choices import Choice, Choices
 from shardfold.passes.shardy.exporting.reshards import layout_of
 
@@ -32,15 +33,14 @@ class Spot(NamedTuple):
 
 
 class Pins:
-    def __init__(self, choices: Choices, program: list[Op]) -> None:
-        """To be made while the graph of `choices` and `program` holds the plan."""
+    def __init__(self, choices: Choices, program: list[Op], plan: Plan) -> None:
         positions = {op: position for position, op in enumerate(program)}
         spots: dict[Pin, list[Spot]] = {}
         self.sources: dict[Pin, Pin] = {}  # for an operand's pin, that on the value's definition
         self.operands: dict[Choice, dict[Pin, None]] = {}
         for value, flow in choices.flows.items():
             if value.op in positions and flow.source.op:
-                spot = Spot(positions[value.op], value.index, value.sharding)
+                spot = Spot(positions[value.op], value.index, plan.sharding_of(value))
                 spots.setdefault(Pin(flow.source.fold, None), []).append(spot)
         for link in choices.links:
             if link.user in positions:
@@ -48,8 +48,8 @@ class Pins:
                 pin = Pin(link.target.fold, link.slot if link.target.op else link.target.inputs.index(link))
                 value = link.flow.value
                 # Without a constraint of its own, XLA would give the value that of its use.
-                own = None if link.flow.source.demand else value.sharding
-                route = _route_to(link.user.operands[link.index], value)
+                own = None if link.flow.source.demand else plan.sharding_of(value)
+                route = plan.route_of((link.user, link.index))
                 spots.setdefault(pin, []).append(Spot(positions[link.user], link.index, own, route))
                 self.sources[pin] = Pin(link.flow.source.fold, None)
                 self.operands.setdefault(pin.block, {})[pin] = None
@@ -82,11 +82,3 @@ class Pins:
             if spot.final and layout_of(value) != spot.final.layout:
                 return True
         return False
-
-
-def _route_to(operand: Value, source: Value) -> tuple[Sharding, ...]:
-    route = []
-    while operand is not source and operand.op and operand.sharding:
-        route.append(operand.sharding)
-        operand = operand.op.operands[0]
-    return tuple(reversed(route))

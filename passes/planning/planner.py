@@ -1,18 +1,21 @@
-"""From a graph as read to a graph that holds the best plan found."""
+"""From a graph as read to the best plan found for it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from shardfold.dialect import ops
-from shardfold.dialect.bindings import ir
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
-from shardfold.passes.cost.estimate import estimate
-from shardfold.passes.graph.composites import open_composites
-from shardfold.passes.graph.lifetime import reading
+from shardfold.passes.cost.estimate import Estimate, estimate, estimate_of
 from shardfold.passes.graph.nodes import Function, Graph, Value
 from shardfold.passes.graph.program import main_function, main_mesh
+from shardfold.passes.partitioning.context import MARKERS
+from shardfold.passes.partitioning.emitting.islands import emit_islands
+from shardfold.passes.partitioning.islands import with_islands
+from shardfold.passes.partitioning.lowering import lower
+from shardfold.passes.partitioning.plan import Plan
+from shardfold.passes.partitioning.profiles import profile_of
+from shardfold.passes.partitioning.trace import Trace
 from shardfold.passes.planning.choices import Choices
 from shardfold.passes.planning.demands import (
     annotated_arguments,
@@ -23,26 +26,17 @@ from shardfold.passes.planning.demands import (
     move_demands_onto_reshards,
 )
 from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
-from shardfold.passes.planning.search import Search, Trial
+from shardfold.passes.planning.search import Search, Trial, rank
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
 from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
+_SAFER = 1.02  # how much slower a plan may be that changes no layout
+
 
 class Unplannable(Exception):
     """The module is valid, but outside what the solver can handle. The message says how."""
-
-
-@contextmanager
-def another_graph(module: ir.Operation) -> Iterator[Graph]:
-    """A second graph of a module that is being rewritten, with the same ops in the same order."""
-    with reading(module) as graph:
-        open_composites(graph)
-        try:
-            yield graph
-        finally:
-            graph.arena.release()
 
 
 class Planner:
@@ -80,7 +74,7 @@ class Planner:
         return sharding.closed() if sharding else Sharding.empty(self.mesh, value.type.rank, closed=True)
 
     def search(self, meshes: Iterable[list[Mesh]], limit: float) -> Trial:
-        """Tries each list of meshes in turn, then sub-axes of the best. The graph ends up holding the best plan."""
+        """Tries each list of meshes in turn, then sub-axes of the best, and then islands."""
         graph, setting = self.graph, self.setting
         self._check_plannable()
         keep_only_demanded_reshards(graph, self.demands)
@@ -88,14 +82,55 @@ class Planner:
         setting.progress("folding repeated layers")
         choices = Choices(self.main, setting.rules, self.demands, self.fixed_operands, setting.assumed_trips)
         self.variables = Variables(choices)
-        search = Search(graph, self.variables, setting.hardware, limit, setting.progress)
+        search = Search(self.variables, setting, limit, self.estimate)
         for candidates in meshes:
             search.explore(map(self._parts, candidates))
         while (best := search.best) and (splits := self._promising_splits(best, search)):
             search.explore(splits)
             if search.best is best:
                 break
-        return search.write_best()
+        assert search.best is not None
+        setting.progress("choosing the ops to partition ourselves")
+        self.solved = search.best
+        best = self._with_islands(search.best)
+        # The layouts that propagation gives may need no more than a few islands, and are then the safer choice.
+        demanded = {value: each for value in self.main.body.arguments if (each := self.demands.get(value))}
+        boundary = {value: value.sharding for value in (*self.main.body.arguments, *self.main.results)}
+        boundary |= {value: each for value, each in demanded.items() if each.is_closed}
+        propagated = Plan(
+            self.mesh, {value: self._closed(value, each) for value, each in boundary.items() if value.type.rank}
+        )
+        kept = self._with_islands(best._replace(plan=propagated, estimate=self.estimate(propagated)))
+        # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
+        needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
+        (peak, seconds), margin = rank(best.estimate, limit), 1 / _SAFER if needs_no_islands else _SAFER
+        return kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
+
+    def lower(self, plan: Plan) -> Trace:
+        setting = self.setting
+        profile = profile_of(setting.hardware.back_end, at_worst=True)
+        return lower(self.main, plan, setting.rules, setting.hardware, profile, setting.assumed_trips)
+
+    def estimate(self, plan: Plan) -> Estimate:
+        return estimate_of(self.lower(plan), self.setting.hardware)
+
+    def write(self, plan: Plan) -> None:
+        """Edits the graph to follow the plan. No other can be tried afterwards."""
+        rest = plan.applied()
+        if plan.mesh != self.mesh:
+            self.graph.map_shardings(lambda each: each.replace(mesh=plan.mesh) if each.mesh.axes else each)
+            self.graph.meshes[plan.mesh.name or ""] = plan.mesh
+        if rest.islands:
+            emit_islands(self.graph, self.lower(rest))
+
+    def _with_islands(self, trial: Trial) -> Trial:
+        assert trial.estimate.trace is not None
+        plan, trace = with_islands(trial.plan, trial.estimate.trace, self.lower, self.setting.hardware)
+        return (
+            trial
+            if plan is trial.plan
+            else trial._replace(plan=plan, estimate=estimate_of(trace, self.setting.hardware))
+        )
 
     def _parts(self, mesh: Mesh) -> Parts:
         demands = {choice.demand for choice in self.variables.choices.all if choice.demand}

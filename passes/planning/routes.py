@@ -85,17 +85,19 @@ class Router:
         """Without latency, time is proportional to size, and tensors that divide alike share their routes."""
         divisors = tuple(math.gcd(tensor.shape[d], self.parts.mesh.device_count) for d in self._dims(tensor.shape))
         size = tensor.local_bytes(tensor.replicated)
-        has_latency = self.hardware.has_latency
-        return (self._routes(divisors, size), 1) if has_latency and size else (self._routes(divisors, 1), size)
+        may_pad = not self.uneven_sizes.isdisjoint(tensor.shape)
+        if self.hardware.has_latency and size:
+            return self._routes(divisors, size, may_pad), 1
+        return self._routes(divisors, 1, may_pad), size
 
-    def _find_routes(self, divisors: tuple[int, ...], size: float) -> _Routes:
+    def _find_routes(self, divisors: tuple[int, ...], size: float, may_pad: bool) -> _Routes:
         moves = self._moves(len(divisors))
         is_uneven = (np.array(divisors, dtype=np.intp) % moves.tiles).any(axis=1)
         seconds = moves.latencies + moves.seconds_per_byte * size
         seconds = seconds + _HOP_PENALTY * size / self.hardware.link_bandwidth
         touches_uneven = is_uneven[moves.sources] | is_uneven[moves.targets]
         seconds = np.where(touches_uneven, seconds * _UNEVEN_PENALTY, seconds)
-        kept = ~touches_uneven if not self.uneven_sizes else slice(None)
+        kept = slice(None) if may_pad else ~touches_uneven
         count = len(moves.placements)
         graph = csr_array((seconds[kept], (moves.sources[kept], moves.targets[kept])), shape=(count, count))
         return _Routes(*dijkstra(graph, return_predecessors=True))

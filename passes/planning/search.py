@@ -1,19 +1,17 @@
 """Searches for the quickest plan that fits in memory."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from shardfold.passes.cost.estimate import Estimate, estimate
-from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.graph.nodes import Graph
+from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.planning.assignment import assign
-from shardfold.passes.planning.demands import keep_only_demanded_reshards
 from shardfold.passes.planning.model import Model
 from shardfold.passes.planning.parts import Parts
-from shardfold.passes.planning.setting import Progress
+from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
 from shardfold.passes.solver.problem import Capacity, Costs, Problem, Solution
 from shardfold.passes.solver.solve import blend, solve
@@ -24,14 +22,14 @@ _MOST_PRICES = 8
 _MOST_BLENDS = 4
 
 
-@dataclass
-class Trial:
-    """A plan, as the whole cost model sees it once written into the graph."""
+class Trial(NamedTuple):
+    """One of the solver's plans, as the whole cost model sees it."""
 
     model: Model
     labels: list[int]
     cost: float  # the solver's
     bound: float  # on the solver's cost, with no memory limit
+    plan: Plan
     estimate: Estimate
     usage: dict[int, Costs]  # the bytes live at this plan's peak, were each variable to take each label
 
@@ -44,19 +42,18 @@ class Trial:
         return Capacity(self.usage, limit - (self.peak_bytes - explained))
 
 
+def rank(total: Estimate, limit: float) -> tuple[float, float]:
+    """Lower is better. To come nearer to fitting goes before speed."""
+    return max(total.memory.peak_bytes, limit), total.step_seconds
+
+
 class Search:
     def __init__(
-        self, graph: Graph, variables: Variables, hardware: Hardware, limit: float, progress: Progress
+        self, variables: Variables, setting: Setting, limit: float, estimate: Callable[[Plan], Estimate]
     ) -> None:
-        self.graph, self.variables, self.hardware, self.limit, self.progress = (
-            graph,
-            variables,
-            hardware,
-            limit,
-            progress,
-        )
+        self.variables, self.limit, self.estimate = variables, limit, estimate
+        self.hardware, self.progress = setting.hardware, setting.progress
         self.best: Trial | None = None
-        self._written: Trial | None = None
 
     def fits(self, trial: Trial) -> bool:
         return trial.peak_bytes <= self.limit
@@ -73,12 +70,6 @@ class Search:
                 trial = self._try(model, solution.labels, solution.bound)
                 if not self.fits(trial):
                     self._squeeze(trial)
-
-    def write_best(self) -> Trial:
-        assert self.best is not None
-        if self._written is not self.best:
-            self.best = self._evaluate(self.best.model, self.best.labels, self.best.bound)
-        return self.best
 
     def _cutoff(self) -> float:
         return self.best.cost * _WORTHWHILE if self.best and self.fits(self.best) else math.inf
@@ -119,28 +110,18 @@ class Search:
 
     def _try(self, model: Model, labels: list[int], bound: float) -> Trial:
         trial = self._evaluate(model, labels, bound)
-        if self.best is None or self._rank(trial) < self._rank(self.best):
+        if self.best is None or rank(trial.estimate, self.limit) < rank(self.best.estimate, self.limit):
             self.best = trial
         return trial
 
-    def _rank(self, trial: Trial) -> tuple[float, float]:
-        return max(trial.peak_bytes, self.limit), trial.estimate.step_seconds
-
     def _evaluate(self, model: Model, labels: list[int], bound: float) -> Trial:
-        choices = self.variables.choices
-        keep_only_demanded_reshards(self.graph, choices.demands)
-        deciders = assign(model, labels)
-        total = estimate(
-            self.graph, choices.rules, self.hardware, assumed_trips=choices.assumed_trips, mesh=model.parts.mesh
-        )
+        plan, deciders = assign(model, labels)
+        total = self.estimate(plan)
         usage: dict[int, Costs] = {}
         for buffer in total.memory.live_at_peak():
-            flow = choices.flows.get(buffer.value) if buffer.is_scratch else None
-            port = self.variables.port(flow.source, flow.slot) if flow else deciders.get(buffer.value)
-            if buffer.local_bytes and port:
+            if buffer.local_bytes and (port := deciders.get((buffer.value, buffer.layout))):
                 usage[port.variable] = usage.get(port.variable, 0) + model.priced(port).local_bytes(port.slot)
-        self._written = Trial(model, labels, model.problem.cost(labels), bound, total, usage)
-        return self._written
+        return Trial(model, labels, model.problem.cost(labels), bound, plan, total, usage)
 
 
 def _scaled(problem: Problem, scale: float) -> Problem:

@@ -98,7 +98,7 @@ def _tensors_at_peak(view: ProgramView) -> list[TensorGroup]:
 
 def _memory_samples(view: ProgramView) -> list[MemorySample]:
     """Keeps the highest point of each stretch, so that no spike is lost."""
-    held, steps = view.total.memory.held_bytes, view.total.steps
+    held, steps = view.total.memory.held_bytes, view.total.memory.steps
     stride = len(steps) // _MOST_MEMORY_SAMPLES + 1
     highest = [held.index(max(held[start : start + stride]), start) for start in range(0, len(steps), stride)]
     return [MemorySample(step, round(held[step]), view.origin(steps[step])) for step in highest]

@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.factors import Kind
-from shardfold.passes.cost.estimate import Transfer
-from shardfold.passes.cost.pricing import Cause
+from shardfold.passes.cost.estimate import Cause, Transfer
 from shardfold.passes.graph.nodes import Call, Function, Graph, Op, Value
-from shardfold.passes.partitioning.xla.partitioner import GATHER
+from shardfold.passes.partitioning.context import GATHER
 from shardfold.passes.report.program_view import MOVES, ProgramView
 from shardfold.passes.shardy.exporting.reshards import layout_of
 

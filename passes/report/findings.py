@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from shardfold.dialect import ops
-from shardfold.dialect.axes import Axes, total_size
+from shardfold.dialect.axes import Axes, total_size, without_axes
 from shardfold.dialect.sharding import Layout
 from shardfold.dialect.units import format_bytes
-from shardfold.passes.cost.estimate import Transfer
-from shardfold.passes.cost.pricing import Cause, compute_seconds
+from shardfold.passes.cost.estimate import Cause, Transfer
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.partitioning.sites import CONTRACTIONS, site_of, tensor_of
-from shardfold.passes.partitioning.xla.partitioner import TOP_K, must_be_whole, partition
-from shardfold.passes.partitioning.xla.reshard import without_axes
+from shardfold.passes.partitioning.strategies.reduction import TOP_K
+from shardfold.passes.partitioning.strategy import compute_seconds
+from shardfold.passes.partitioning.trace import Compute
+from shardfold.passes.partitioning.xla.partitioner import must_be_whole
 from shardfold.passes.report.conflicts import Conflict, blame_conflicts
 from shardfold.passes.report.program_view import ProgramView, grouped
 from shardfold.passes.report.records import Finding, FindingKind, TensorGroup, axes_text, layout_text
@@ -107,8 +108,8 @@ _WORDING: Mapping[FindingKind, Callable[[str, Transfer], tuple[str, str]]] = {
         f"{op} cannot keep the split of {t.value.type} over {axes_text(t.collective.axes)}",
         f"It takes the tensor from {layout_text(t.source)} to {layout_text(t.target)}. "
         + (
-            "XLA never splits it, except in a shard_map."
-            if op in TOP_K
+            "XLA splits it only in a shard_map, which `optimize` can add."
+            if op in TOP_K or op.startswith("@")
             else "Split a dimension that the op leaves alone."
         ),
     ),
@@ -151,17 +152,15 @@ def _repeated_compute(view: ProgramView) -> Iterator[Finding]:
     total = view.total
     wasteful: list[tuple[Axes, float, list[Op]]] = []
 
-    def likeness(op: Op) -> tuple[object, ...]:
-        return op.signature, op.block, *[(value.type, value.sharding) for value in (*op.operands, *op.results)]
-
-    for alike in grouped((op for op in total.steps[1:] if op.signature.name in CONTRACTIONS), likeness):
-        op, site = alike[0], site_of(alike[0], view.rules)
-        execution = partition(site, [layout_of(value) for value in (*op.operands, *op.results)], total.mesh).execution
-        used = tuple({axis: None for layout in execution.layouts for axes in layout for axis in axes})
+    tasks = total.trace.body.walk() if total.trace else ()
+    products = [task for task, _ in tasks if isinstance(task, Compute) and task.op.name in CONTRACTIONS]
+    for same in grouped(products, lambda task: (id(task.decision), task.op.block)):
+        alike, site, strategy = [task.op for task in same], same[0].decision.site, same[0].decision.strategy
+        op, used = alike[0], tuple({axis: None for layout in strategy.layouts for axes in layout for axis in axes})
         if (copies := view.copies(op.results[0], used)) > 1:
             manual = view.placement(op.results[0]).manual_axes
             idle = tuple(axis for axis in without_axes(total.mesh.axes, used) if axis.name not in manual)
-            seconds = compute_seconds(site, execution, total.hardware) * view.times(op) * len(alike)
+            seconds = compute_seconds(site, strategy, total.hardware) * view.times(op) * len(alike)
             wasteful.append((idle, seconds * (1 - 1 / copies), alike))
     for same_axes in grouped(wasteful, lambda entry: entry[0]):
         idle, _, (op, *_) = max(same_axes, key=lambda entry: entry[1])

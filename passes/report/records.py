@@ -10,8 +10,8 @@ from shardfold.dialect.factors import Shape
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.compiling.records import Compiled
+from shardfold.passes.cost.estimate import Cause
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.pricing import Cause
 from shardfold.passes.partitioning.collectives import CollectiveKind
 
 

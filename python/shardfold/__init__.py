@@ -18,6 +18,7 @@ _MODULE_OF = {
     "load": "api.loading",
     "optimize": "api.planning",
     "option": "passes.pipeline.declaration",
+    "partition": "api.partition",
     "plan": "api.planning",
     "propagate": "api.propagation",
     "report": "api.report",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from shardfold.api.explain import explain as explain
     from shardfold.api.export import export as export
     from shardfold.api.loading import load as load
+    from shardfold.api.partition import partition as partition
     from shardfold.api.pass_manager import add_passes as add_passes
     from shardfold.api.planning import Result as Result
     from shardfold.api.planning import optimize as optimize

@@ -100,7 +100,11 @@ def test_missing_rule_goes_once_it_is_given():
     first = shardfold.report(lowered).findings[0]
     assert (first.kind, first.title) == ("missing-rule", "@kernel has no sharding rule")
     assert first.sent_bytes == 2048 * 2048 * 4 * 7 / 8
-    assert shardfold.report(lowered, rules={"kernel": "ij -> ij"}).findings == ()
+    # XLA reads no rules, and so still gathers until the kernel is put in a manual computation.
+    rules = {"kernel": "ij -> ij"}
+    assert shardfold.report(lowered, rules=rules).findings[0].kind == "gathered-dimension"
+    shardfold.optimize(module := shardfold.load(lowered), rules=rules)
+    assert shardfold.report(module, rules=rules).findings == ()
 
 
 def test_replicated_tensor():

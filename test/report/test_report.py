@@ -140,7 +140,7 @@ def test_json_is_stable_and_documented():
 
 def test_against():
     text = run("-", "--against", BETTER, input=(CASES / STOCK).read_text(), check=True).stdout
-    assert re.search(rf"Sent +10\.5 MB +5\.\d+ times the 2\.\d+ MB of {BETTER}", text)
+    assert re.search(rf"Sent +10\.5 MB +6\.\d+ times the 1\.\d+ MB of {BETTER}", text)
     assert f"Collectives that differ from {BETTER}" in text
 
 

@@ -13,6 +13,7 @@ _COMMANDS = [
     "propagate",
     "optimize",
     "plan",
+    "partition",
     "report",
     "explain",
     "check",

@@ -82,6 +82,12 @@ class Hardware:
         return link
 
     @property
+    def best_bandwidth(self) -> float:
+        """No device receives faster."""
+        links = 2 * self.torus_dimensions * self.devices_per_chip if self.interconnect == "torus" else 1
+        return max([self.link_bandwidth * links, *(bandwidth for _, bandwidth in self.axis_bandwidth)])
+
+    @property
     def has_latency(self) -> bool:
         return bool(self.collective_latency or self.latency or self.network_latency)
 

@@ -7,6 +7,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir, load_sharding_dialects
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.gspmd import HLO_SHARDING
+from shardfold.passes.forms.local import is_local, wrap_local
 from shardfold.passes.forms.reading.frontend_attributes import has_frontend_meshes, import_frontend_attributes
 from shardfold.passes.forms.reading.shapes import require_static_arguments
 from shardfold.passes.forms.reading.tuples import flatten_call_results
@@ -57,6 +58,8 @@ def rewriting_normalized(module: ir.Operation) -> Iterator[Graph]:
 
 
 def _importer_for(module: ir.Operation) -> Callable[[ir.Operation], None] | None:
+    if is_local(module):
+        return wrap_local
     if has_frontend_meshes(module):
         return import_frontend_attributes
     if not (_has_gspmd_boundary(module) or _has_gspmd_ops(module)):

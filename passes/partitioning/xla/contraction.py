@@ -8,11 +8,10 @@ import itertools
 import math
 from collections.abc import Iterable
 
-from shardfold.dialect.axes import Axes, is_prefix, joined, merged, total_size
+from shardfold.dialect.axes import Axes, is_prefix, joined, merged, split_off, total_size, without_axes
 from shardfold.dialect.mesh import Mesh
-from shardfold.passes.partitioning.execution import Assignment
 from shardfold.passes.partitioning.sites import Site
-from shardfold.passes.partitioning.xla.reshard import split_off, without_axes
+from shardfold.passes.partitioning.strategy import Assignment
 
 LHS, RHS, RESULT = 0, 1, 2
 

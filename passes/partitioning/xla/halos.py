@@ -5,8 +5,11 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 from shardfold.dialect import ops
+from shardfold.dialect.axes import total_size
 from shardfold.dialect.bindings import stablehlo
 from shardfold.dialect.factors import Kind
+from shardfold.dialect.sharding import Layout
+from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
 from shardfold.passes.partitioning.sites import CONVOLUTION, Site
 
 _MOST_SHARDS = 1024  # past this, a few devices stand for all
@@ -18,7 +21,17 @@ class _Piece(NamedTuple):
     stop: int
 
 
-def halo_rows(site: Site, dim: int, shards: int) -> int:
+def halos(site: Site, layout: Layout) -> tuple[Collective, ...]:
+    """For that layout of the first operand."""
+    source, found = site.tensors[0], []
+    for dim, axes in enumerate(layout):
+        if axes and source.shape[dim] and (rows := _halo_rows(site, dim, total_size(axes))):
+            row_bytes = source.local_bytes(layout) / -(-source.shape[dim] // total_size(axes))
+            found.append(Collective(CollectiveKind.PERMUTE, axes, rows * row_bytes))
+    return tuple(found)
+
+
+def _halo_rows(site: Site, dim: int, shards: int) -> int:
     signature, size = site.signature, site.tensors[0].shape[dim]
     shard = -(-size // shards)
 

@@ -1,35 +1,53 @@
 """Predicts how XLA's partitioner runs one op, given the layouts of its operands and results."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from shardfold.dialect import ops
-from shardfold.dialect.axes import Axes, joined, total_size, truncated
+from shardfold.dialect.axes import Axes, joined, total_size, truncated, without_axes
 from shardfold.dialect.bindings import stablehlo
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
-from shardfold.dialect.sharding import Layout, Sharding
+from shardfold.dialect.rules import SHARDY_RULES
+from shardfold.dialect.sharding import Layout
+from shardfold.dialect.signature import Signature
+from shardfold.passes.partitioning.cheapest import axes_by_factor
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
-from shardfold.passes.partitioning.execution import Assignment, Execution, execute
+from shardfold.passes.partitioning.context import GATHER
+from shardfold.passes.partitioning.router import Route
 from shardfold.passes.partitioning.sites import CONTRACTIONS, CONVOLUTION, Site
+from shardfold.passes.partitioning.strategies.indexing import UPDATE_SLICE
+from shardfold.passes.partitioning.strategies.reduction import TOP_K
+from shardfold.passes.partitioning.strategy import Assignment, Strategy, by_rule
 from shardfold.passes.partitioning.xla.contraction import split_contraction
-from shardfold.passes.partitioning.xla.reshard import Reshard, is_single_move, reshard, without_axes
-from shardfold.passes.shardy.propagation.projection import Projection
+from shardfold.passes.partitioning.xla.halos import halos
+from shardfold.passes.partitioning.xla.reshard import is_single_move, reshard
 
-GATHER = "stablehlo.gather"
-UPDATE_SLICE = "stablehlo.dynamic_update_slice"
-TOP_K = frozenset({"chlo.top_k", "mhlo.topk", "@mhlo.topk"})  # XLA splits not even their batch
+_KNOWN_CALLS = ("@mhlo.", "@X64", "@CustomSPMDPartitioning", "@PartialReduce", "@QrDecompositionBlock")
 _RELOCATING = ("stablehlo.sort", ops.CONCATENATE)  # these move axes to another dimension rather than gather
 
 
 class Partitioning(NamedTuple):
-    execution: Execution
+    strategy: Strategy
     routes: Sequence[Sequence[Layout]]  # for each operand, the layouts that it passes through
 
 
+def xla_strategy(site: Site, assignment: Assignment) -> Strategy:
+    strategy = by_rule(site, assignment)
+    if site.signature.name == "stablehlo.reduce" and site.rule.operand_count > 2 and (axes := strategy.partial_axes):
+        # No all-reduce combines several results at once, as an argmax does, so the partial ones are gathered.
+        results = zip(site.tensors[site.rule.operand_count :], strategy.layouts[site.rule.operand_count :])
+        sizes = [tensor.local_bytes(layout) * total_size(axes) for tensor, layout in results]
+        gathers = tuple(Collective(CollectiveKind.ALL_GATHER, axes, size) for size in sizes)
+        return strategy._replace(partial=(), collectives=gathers)
+    may_shift = site.signature.name == CONVOLUTION or any(f.kind == Kind.PERMUTATION for f in site.rule.factors)
+    return strategy._replace(collectives=halos(site, strategy.layouts[0])) if may_shift else strategy
+
+
 def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning:
-    held = _held(site, layouts, mesh)
+    held = axes_by_factor(site, layouts, mesh)
     operands = range(site.rule.operand_count)
     waypoints: list[list[Assignment]] = [[] for _ in operands]
     if site.signature.name in ops.DOTS or site.signature.name == CONVOLUTION:
@@ -40,26 +58,20 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning
         choices = dict.fromkeys(_follow(site, held, order) for order in itertools.permutations(_indexing_slots(site)))
         # None of them moves an axis from one of the table's dimensions to another.
         usable = [choice for choice in choices if is_single_move(layouts[0], site.layout(choice, 0))]
-        assignment = min(usable or choices, key=lambda choice: _sent_bytes(site, execute(site, choice), layouts, mesh))
+        assignment = min(
+            usable or choices, key=lambda choice: _sent_bytes(site, xla_strategy(site, choice), layouts, mesh)
+        )
     else:
         assignment = _follow(site, held, _leaders(site, layouts, held))
-    execution = execute(site, assignment)
-    routes = [[*(site.layout(each, slot) for each in waypoints[slot]), execution.layouts[slot]] for slot in operands]
-    return Partitioning(execution, routes)
+    strategy = xla_strategy(site, assignment)
+    routes = [[*(site.layout(each, slot) for each in waypoints[slot]), strategy.layouts[slot]] for slot in operands]
+    return Partitioning(strategy, routes)
 
 
 def natural_results(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[Layout]:
     """For each operand, the result's layout if that operand has its way, and the others fill in."""
-    held, operands = _held(site, layouts, mesh), range(site.rule.operand_count)
+    held, operands = axes_by_factor(site, layouts, mesh), range(site.rule.operand_count)
     return [site.layout(_follow(site, held, [leader, *operands]), -1) for leader in operands]
-
-
-def _held(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[dict[int, Axes]]:
-    """Each slot's axes, by factor."""
-    return [
-        Projection(Sharding.of_layout(mesh, layout), mapping, site.rule.factors).axes
-        for layout, mapping in zip(layouts, site.rule.mappings)
-    ]
 
 
 def _indexing_slots(site: Site) -> list[int]:
@@ -68,11 +80,11 @@ def _indexing_slots(site: Site) -> list[int]:
     return [site.rule.operand_count, 0, results, *([results + 1] if site.signature.name == ops.SCATTER else [])]
 
 
-def _sent_bytes(site: Site, execution: Execution, layouts: Sequence[Layout], mesh: Mesh) -> float:
+def _sent_bytes(site: Site, strategy: Strategy, layouts: Sequence[Layout], mesh: Mesh) -> float:
     moves = [
-        reshard(tensor, layouts[slot], execution.layouts[slot], mesh)
+        reshard(tensor, layouts[slot], strategy.layouts[slot], mesh)
         if slot < site.rule.operand_count
-        else finish(site, slot, execution, layouts[slot], mesh)
+        else finish(site, slot, strategy, layouts[slot], mesh)
         for slot, tensor in enumerate(site.tensors)
     ]
     return sum(collective.sent_bytes for move in moves for collective in move.collectives)
@@ -83,7 +95,7 @@ def must_be_whole(site: Site, factor: int) -> bool:
     kind = site.rule.factors[factor].kind
     if site.shift:
         return False
-    if site.signature.label in TOP_K:
+    if site.signature.label in TOP_K or _is_opaque(site.signature):
         return True
     if kind == Kind.REDUCTION and site.signature.name == CONVOLUTION:
         return _is_on_dilated_input(site, factor)
@@ -92,6 +104,15 @@ def must_be_whole(site: Site, factor: int) -> bool:
         dim = site.factors_of(0).index(factor) if factor in site.factors_of(0) else None
         return dim is None or site.tensors[1].shape[dim] > 1
     return kind == Kind.NEED_REPLICATION or (kind == Kind.PERMUTATION and site.signature.name == ops.CONCATENATE)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_opaque(signature: Signature) -> bool:
+    """XLA's partitioner reads no rules. It splits a custom call only if it has code for that target."""
+    if signature.name != ops.CUSTOM_CALL:
+        return not signature.name.startswith(("stablehlo.", "chlo.", "mhlo.", "sdy.")) and "." in signature.name
+    is_batched = "num_batch_dims" in signature.attributes.get("mhlo.frontend_attributes", ())
+    return not (is_batched or signature.label in SHARDY_RULES or signature.label.startswith(_KNOWN_CALLS))
 
 
 def _is_on_dilated_input(site: Site, factor: int) -> bool:
@@ -137,19 +158,14 @@ def _follow(site: Site, held: list[dict[int, Axes]], leaders: Iterable[int]) -> 
     return tuple(assignment)
 
 
-def finish(site: Site, slot: int, execution: Execution, wanted: Layout, mesh: Mesh) -> Reshard:
+def finish(site: Site, slot: int, strategy: Strategy, wanted: Layout, mesh: Mesh) -> Route:
     """Sums a result's partial values, and takes it to the wanted layout."""
-    tensor, produced = site.tensors[slot], execution.layouts[slot]
+    tensor, produced = site.tensors[slot], strategy.layouts[slot]
     rest = reshard(tensor, produced, wanted, mesh)
-    if not execution.partial:
+    if not strategy.partial:
         return rest
-    if site.signature.name == "stablehlo.reduce" and site.rule.operand_count > 2:
-        # No all-reduce combines several results at once, as an argmax does, so the partial ones are gathered.
-        axes = sum(execution.partial, ())
-        gather = Collective(CollectiveKind.ALL_GATHER, axes, tensor.local_bytes(produced) * total_size(axes))
-        return rest._replace(collectives=(gather, *rest.collectives))
     # XLA sums one contracted dimension at a time, the first one last.
-    sums = list(reversed(execution.partial))
+    sums = list(reversed(strategy.partial))
     last_before_slice = len(sums) - 1
     if site.signature.name in CONTRACTIONS:
         # After a dot, though, axes that fill a dimension of the result go first, together.

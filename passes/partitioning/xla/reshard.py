@@ -6,13 +6,13 @@ The cases and their order were learned by compiling small programs; test/cost ke
 
 import functools
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from shardfold.dialect.axes import Axes, Axis, is_prefix, joined, merged, total_size
+from shardfold.dialect.axes import Axes, Axis, is_prefix, joined, merged, split_off, total_size, without_axes
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind, Tensor
+from shardfold.passes.partitioning.router import Route
 
 
 class _Move(NamedTuple):
@@ -21,16 +21,11 @@ class _Move(NamedTuple):
     layout: Layout  # of the result, or of what an all-gather joins: it sends their padding too
 
 
-class Reshard(NamedTuple):
-    collectives: tuple[Collective, ...]
-    replicates: bool  # XLA's "involuntary full rematerialization": it finds no way but to gather all
-
-
 @functools.lru_cache(maxsize=1 << 16)
-def reshard(tensor: Tensor, source: Layout, target: Layout, mesh: Mesh) -> Reshard:
+def reshard(tensor: Tensor, source: Layout, target: Layout, mesh: Mesh) -> Route:
     moves = _moves(source, target, mesh)
     taken = _coarsen(source, tensor.replicated) if moves is None else moves
-    return Reshard(tuple(_collective(tensor, move) for move in taken), moves is None)
+    return Route(tuple(_collective(tensor, move) for move in taken), replicates=moves is None)
 
 
 def _collective(tensor: Tensor, move: _Move) -> Collective:
@@ -50,20 +45,6 @@ def is_single_move(source: Layout, target: Layout) -> bool:
     return _divides(have, want) or _divides(want, have)
 
 
-def without_axes(axes: Axes, others: Axes) -> Axes:
-    """The parts of `axes` that lie outside all of `others`."""
-    return tuple(
-        Axis(axis.name, start, end // start, axis.whole_size)
-        for axis in axes
-        for start, end in _gaps(axis, sorted(other for other in others if other.overlaps(axis)))
-        if end // start > 1
-    )
-
-
-def _gaps(axis: Axis, taken: list[Axis]) -> Iterable[tuple[int, int]]:
-    return zip([axis.pre_size, *(part.end for part in taken)], [*(part.pre_size for part in taken), axis.end])
-
-
 def _tiles(layout: Layout) -> list[int]:
     return [total_size(axes) for axes in layout]
 
@@ -74,18 +55,6 @@ def _divides(coarse: list[int], fine: list[int]) -> bool:
 
 def _with(layout: Layout, dim: int, axes: Axes) -> Layout:
     return (*layout[:dim], axes, *layout[dim + 1 :])
-
-
-def split_off(axes: Axes, size: int) -> tuple[Axes, Axes]:
-    """Splits a list into its major part and a minor part of that size, which divides the whole."""
-    minor: list[Axis] = []
-    major = list(axes)
-    for index in reversed(range(len(major))):
-        if (share := math.gcd(size, major[index].size)) > 1:
-            minor.insert(0, major[index].minor(share))
-            major[index] = major[index].major(major[index].size // share)
-            size //= share
-    return tuple(axis for axis in major if axis.size > 1), tuple(minor)
 
 
 def _permute(source: Layout, target: Layout) -> list[_Move]:

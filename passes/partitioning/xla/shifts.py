@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.passes.graph.nodes import Op, Value
-from shardfold.passes.shardy.exporting.reshards import layout_of
+from shardfold.passes.partitioning.plan import Plan
 
 _SHIFTING = frozenset({ops.SLICE, ops.PAD, ops.CONCATENATE})
 
@@ -18,24 +18,23 @@ class Shift(NamedTuple):
     rotations: tuple[tuple[int, ...], ...]  # and by how many rows copies of the operand are rotated
 
 
-def shift_of(op: Op) -> Shift | None:
+def shift_of(op: Op, plan: Plan) -> Shift | None:
     if op.signature.name not in _SHIFTING:
         return None
-    if shift := _ending_at(op):
+    if shift := _ending_at(op, plan):
         return shift
-    user = _only_user(op.results[0])
+    user = _only_user(op.results[0], plan)
     if user and (op.name, user.name) in ((ops.SLICE, ops.CONCATENATE), (ops.PAD, ops.SLICE)):
-        shift = _ending_at(user)
+        shift = _ending_at(user, plan)
     if shift and op.operands[0].type.shape == shift.shape:
         return Shift(shift.shape, False, (0,) * len(shift.shape), ((),) * len(shift.shape))
     return None
 
 
-def _ending_at(op: Op) -> Shift | None:
+def _ending_at(op: Op, plan: Plan) -> Shift | None:
     if op.name == ops.CONCATENATE:
-        return _wrapping(op)
-    pad = _behind_markers(op.operands[0]).op
-    if op.name != ops.SLICE or not pad or pad.name != ops.PAD or _only_user(pad.results[0]) is not op:
+        return _wrapping(op, plan)
+    if op.name != ops.SLICE or not (pad := _maker(op, 0, ops.PAD, plan)):
         return None
     if any(pad.signature.ints("interior_padding")) or set(op.signature.ints("strides")) != {1}:
         return None
@@ -44,20 +43,25 @@ def _ending_at(op: Op) -> Shift | None:
     return Shift(pad.operands[0].type.shape, True, starts, ((),) * len(starts))
 
 
-def _wrapping(op: Op) -> Shift | None:
+def _wrapping(op: Op, plan: Plan) -> Shift | None:
     """A tensor's end before its beginning, as in a roll; or the whole between two slices of it, as in padding."""
-    dim, pieces = op.signature.get("dimension"), list(map(_behind_markers, op.operands))
-    outer = [piece.op for piece in (pieces[0], pieces[-1]) if piece.op and piece.op.name == ops.SLICE]
-    if len(pieces) not in (2, 3) or len(outer) != 2 or any(_only_user(each.results[0]) is not op for each in outer):
+    dim, count = op.signature.get("dimension"), len(op.operands)
+    outer = [maker for index in (0, count - 1) if (maker := _maker(op, index, ops.SLICE, plan))]
+    if count not in (2, 3) or len(outer) != 2:
         return None
-    source, *others = [*(_behind_markers(each.operands[0]) for each in outer), *pieces[1:-1]]
-    shape, rows = source.type.shape, [piece.type.shape[dim] for piece in pieces]
-    if any(other is not source for other in others) or any(set(e.signature.ints("strides")) != {1} for e in outer):
+    source, *others = [
+        *(_source(each, 0, plan) for each in outer),
+        *(_source(op, i, plan) for i in range(1, count - 1)),
+    ]
+    if not source or any(other is not source for other in others):
+        return None
+    shape, rows = source.type.shape, [piece.type.shape[dim] for piece in op.operands]
+    if any(set(each.signature.ints("strides")) != {1} for each in outer):
         return None
     if [*shape[:dim], sum(rows), *shape[dim + 1 :]] != list(op.results[0].type.shape):
         return None
     rotations: tuple[int, ...]
-    if len(pieces) == 3:
+    if count == 3:
         start, rotations = -rows[0], (rows[0], rows[-1]) * 4  # once padded, the copies no longer line up
     elif sum(rows) == shape[dim] and [each.signature.ints("start_indices")[dim] for each in outer] == [rows[1], 0]:
         start, rotations = 0, (rows[0],)
@@ -67,17 +71,26 @@ def _wrapping(op: Op) -> Shift | None:
     return Shift(shape, True, tuple(start * (d == dim) for d in dims), tuple(rotations * (d == dim) for d in dims))
 
 
-def _is_idle_marker(op: Op) -> bool:
-    return op.name in (ops.CONSTRAINT, ops.RESHARD) and layout_of(op.operands[0]) == layout_of(op.results[0])
+def _is_idle_marker(op: Op, plan: Plan) -> bool:
+    is_marker = op.name in (ops.CONSTRAINT, ops.RESHARD) and (op, 0) not in plan.routes
+    return is_marker and plan.layout_of(op.operands[0]) == plan.layout_of(op.results[0])
 
 
-def _behind_markers(value: Value) -> Value:
-    while value.op and _is_idle_marker(value.op):
+def _source(user: Op, index: int, plan: Plan) -> Value | None:
+    """None if the plan reshards it on the way."""
+    value = user.operands[index]
+    while value.op and _is_idle_marker(value.op, plan):
         value = value.op.operands[0]
-    return value
+    return None if (user, index) in plan.routes else value
 
 
-def _only_user(value: Value) -> Op | None:
-    while len(value.uses) == 1 and _is_idle_marker(value.uses[0][0]):
+def _maker(user: Op, index: int, name: str, plan: Plan) -> Op | None:
+    """The op of that name that makes the operand for this user alone."""
+    value = _source(user, index, plan)
+    return value.op if value and value.op and value.op.name == name and _only_user(value, plan) is user else None
+
+
+def _only_user(value: Value, plan: Plan) -> Op | None:
+    while len(value.uses) == 1 and _is_idle_marker(value.uses[0][0], plan):
         value = value.uses[0][0].results[0]
     return value.uses[0][0] if len(value.uses) == 1 else None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from shardfold.dialect.bindings import ir
-from shardfold.dialect.diagnostics import ShardfoldError, Warn
+from shardfold.dialect.diagnostics import ShardfoldError, Warn, ignore_warning
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes
@@ -11,9 +11,10 @@ from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_function, main_mesh
+from shardfold.passes.graph.twins import scratch_twin, swap
 from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions, PlanOptions
 from shardfold.passes.pipeline.verbs.confirming import confirmed
-from shardfold.passes.pipeline.verbs.propagate import propagate_module
+from shardfold.passes.pipeline.verbs.propagate import propagate_graph_as_read
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
@@ -27,11 +28,8 @@ from shardfold.passes.planning.meshes import (
     shapes_for,
 )
 from shardfold.passes.planning.outcome import Figures, Outcome
-from shardfold.passes.planning.planner import Planner, Unplannable, another_graph
+from shardfold.passes.planning.planner import Planner, Unplannable
 from shardfold.passes.planning.setting import Progress, Setting, no_progress
-from shardfold.passes.shardy.exporting.pipeline import export_graph
-from shardfold.passes.shardy.importing.pipeline import import_graph
-from shardfold.passes.shardy.inlined_order import propagate_as_inlined
 from shardfold.passes.shardy.xla_view import import_inlined, propagate_as_xla
 
 _MODEL_ERROR = 0.02
@@ -47,62 +45,65 @@ def optimize_module(
         return confirmed(
             lambda plain: optimize_module(module, plain, warn, form, progress), module, options, setting, form
         )
-    limit = setting.memory_limit
-    wants_advice = options.only_advice or (isinstance(options, AdvisedOptions) and options.advice)
-    try:
-        with rewriting_to(module, form) as graph:
-            arguments = _propagated_arguments(graph, setting)
-            if options.constraints_as_hints:
-                drop_inner_annotations(graph)
-                # They may have been all that used some other mesh.
-                graph.source_shardings = dict.fromkeys(value.sharding for value in graph.values() if value.sharding)
-            hint_count = drop_type_constraints(graph)
-            has_hints = options.constraints_as_hints or hint_count > 0
-            planner = Planner(graph, setting)
-            before = _figures_as_given(module, setting) if has_hints else Figures.of(planner.baseline)
-            mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
-            setting.hardware.check(mesh)
-            if mesh.device_count == 1:
-                raise Unplannable("the module has no mesh of several devices; `shardfold plan` can choose one")
-            if options.only_advice and has_hints:
-                raise Unplannable("advice only adds constraints, and so cannot undo those that were taken as hints")
-            planner.pin((value, arguments.get(value.index, value.sharding)) for value in planner.main.body.arguments)
-            trial = planner.search([[mesh]], limit)
-            after = Figures.of(trial.estimate)
-            if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
-                raise ShardfoldError(describe_overflow(planner, trial, limit))
-            _require_gain(before, after, limit)
-            if after.peak_memory_bytes > limit:
-                notices.append(_overflow_notice("this is the leanest plan found, and it", after, limit))
-            advice = None
-            if wants_advice and not has_hints and after.step_seconds < before.step_seconds:
-                adviser = Adviser(planner, trial.estimate)
-                pins, share = adviser.choose()
-                advice = adviser.describe(pins, share)
-            outcome = replace(describe(planner, trial, before, limit, advice, notices), hint_count=hint_count)
-            if options.only_advice and advice is None:
-                raise Unplannable("advice aims at time, and the plan saves only memory")
-            if options.only_advice:
-                raise _AdviceOnly
-            setting.rules.attach_user_rules(graph)
-    except _AdviceOnly:
-        with rewriting_to(module, form) as graph:
-            adviser.apply(graph, pins)
-        return outcome
-    except Unplannable as reason:
-        if setting.memory and before.peak_memory_bytes > limit:
-            raise ShardfoldError(f"the module does not fit in memory as it is, and {reason}") from None
-        propagate_module(module, setting.rules, warn, form)
-        notices.append(f"the result is what `propagate` gives: {reason}")
-        if before.peak_memory_bytes > limit:
-            notices.append(_overflow_notice("the result", before, limit))
-        return Outcome(setting.hardware.name, mesh, limit, before, before, is_planned=False, notices=tuple(notices))
+    with rewriting_to(module, form) as graph, scratch_twin(graph) as as_read:
+        outcome = _optimize_graph(graph, as_read, options, setting, warn)
     mark_as_rewritten(module)
     return outcome
 
 
-class _AdviceOnly(Exception):
-    """Leaves the graph that holds the plan unwritten."""
+def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, setting: Setting, warn: Warn) -> Outcome:
+    limit = setting.memory_limit
+    wants_advice = options.only_advice or (isinstance(options, AdvisedOptions) and options.advice)
+    if options.constraints_as_hints:
+        drop_inner_annotations(graph)
+        # They may have been all that used some other mesh.
+        graph.source_shardings = dict.fromkeys(value.sharding for value in graph.values() if value.sharding)
+    hint_count = drop_type_constraints(graph)
+    has_hints = options.constraints_as_hints or hint_count > 0
+    planner = Planner(graph, setting)
+    before = _figures_as_given(as_read, setting) if has_hints else Figures.of(planner.baseline)
+    mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
+    setting.hardware.check(mesh)
+    try:
+        if mesh.device_count == 1:
+            raise Unplannable("the module has no mesh of several devices; `shardfold plan` can choose one")
+        if options.only_advice and has_hints:
+            raise Unplannable("advice only adds constraints, and so cannot undo those that were taken as hints")
+        arguments = _propagated_arguments(as_read, setting)
+        planner.pin((value, arguments.get(value.index, value.sharding)) for value in planner.main.body.arguments)
+        trial = planner.search([[mesh]], limit)
+        after = Figures.of(trial.estimate)
+        if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
+            raise ShardfoldError(describe_overflow(planner, trial, limit))
+        _require_gain(before, after, limit)
+        advice = None
+        saving = before.step_seconds - planner.solved.estimate.step_seconds
+        if wants_advice and not has_hints and saving > 0:
+            # Constraints can bring about the solver's layouts, but no islands.
+            adviser = Adviser(planner, planner.solved, as_read)
+            pins, share = adviser.choose()
+            advice = adviser.describe(pins, share * saving / max(saving, before.step_seconds - after.step_seconds))
+        if options.only_advice and advice is None:
+            raise Unplannable("advice aims at time, and the plan saves only memory")
+    except Unplannable as reason:
+        if setting.memory and before.peak_memory_bytes > limit:
+            raise ShardfoldError(f"the module does not fit in memory as it is, and {reason}") from None
+        swap(graph, as_read)
+        propagate_graph_as_read(graph, setting.rules, warn)
+        notices.append(f"the result is what `propagate` gives: {reason}")
+        if before.peak_memory_bytes > limit:
+            notices.append(_overflow_notice("the result", before, limit))
+        return Outcome(setting.hardware.name, mesh, limit, before, before, is_planned=False, notices=tuple(notices))
+    if after.peak_memory_bytes > limit:
+        notices.append(_overflow_notice("this is the leanest plan found, and it", after, limit))
+    outcome = replace(describe(planner, trial, before, limit, advice, notices), hint_count=hint_count)
+    if options.only_advice:
+        swap(graph, as_read)
+        adviser.apply(graph, pins)
+    else:
+        setting.rules.attach_user_rules(graph)
+        planner.write(trial.plan)
+    return outcome
 
 
 def _require_gain(before: Figures, after: Figures, limit: float) -> None:
@@ -134,11 +135,11 @@ def plan_module(
         check_device_count(devices, "the number of devices")
     # A JAX mesh gives its shape.
     wanted = None if options.mesh is None else parse_mesh(getattr(options.mesh, "shape", options.mesh))
-    with rewriting_to(module, form) as graph:
+    with rewriting_to(module, form) as graph, scratch_twin(graph) as as_read:
         if options.ignore_annotations:
             _drop_annotations(graph)
         hint_count = drop_type_constraints(graph)
-        original = _figures_as_given(module, setting) if options.ignore_annotations or hint_count else None
+        original = _figures_as_given(as_read, setting) if options.ignore_annotations or hint_count else None
         meshes = _meshes_to_try(graph, setting, wanted, devices)
         setting.hardware.check(*(shape for shapes in meshes for shape in shapes))
         planner = Planner(graph, setting)
@@ -148,14 +149,11 @@ def plan_module(
             raise ShardfoldError(f"cannot plan: {reason}") from None
         if trial.peak_bytes > limit:
             raise ShardfoldError(describe_overflow(planner, trial, limit))
-        chosen = trial.model.parts.mesh
-        if chosen != planner.mesh:
-            graph.map_shardings(lambda sharding: sharding.replace(mesh=chosen) if sharding.mesh.axes else sharding)
-            graph.meshes[chosen.name or ""] = chosen
         before = original or Figures.of(planner.baseline)
         outcome = describe(planner, trial, before, limit, None, notices_of(trial.estimate, setting))
         setting.rules.attach_user_rules(graph)
-        declare_mesh(graph, chosen)
+        planner.write(trial.plan)
+        declare_mesh(graph, trial.plan.mesh)
     mark_as_rewritten(module)
     return replace(outcome, hint_count=hint_count)
 
@@ -184,21 +182,21 @@ def _drop_annotations(graph: Graph) -> None:
             value.sharding = None
 
 
-def _figures_as_given(module: ir.Operation, setting: Setting) -> Figures:
-    with another_graph(module) as graph:
+def _figures_as_given(as_read: Graph, setting: Setting) -> Figures:
+    with scratch_twin(as_read) as graph:
         import_inlined(graph)
         propagate_as_xla(graph, setting.rules)
         return Figures.of(estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips))
 
 
-def _propagated_arguments(graph: Graph, setting: Setting) -> dict[int, Sharding | None]:
+def _propagated_arguments(as_read: Graph, setting: Setting) -> dict[int, Sharding | None]:
     """What `propagate` gives main's arguments, so that data is placed alike whichever rewrite runs."""
-    main = main_function(graph)
+    main = main_function(as_read)
     arguments = main.body.arguments if main else []
     if all(not value.type.rank or (value.sharding and value.sharding.is_closed) for value in arguments):
         return {}
-    with another_graph(graph.module) as twin:
-        import_graph(twin)
-        propagate_as_inlined(twin, setting.rules)
-        export_graph(twin, setting.rules, like_shardy=False)
-        return {value.index: value.sharding for function in twin.entry_functions() for value in function.body.arguments}
+    with scratch_twin(as_read) as graph:
+        propagate_graph_as_read(graph, setting.rules, ignore_warning)
+        return {
+            value.index: value.sharding for function in graph.entry_functions() for value in function.body.arguments
+        }

@@ -1,0 +1,5 @@
+"""From a graph and a plan to a trace."""
+
+from shardfold.passes.partitioning.lowering.walker import lower
+
+__all__ = ["lower"]

@@ -1,0 +1,60 @@
+"""Finds where combining partial sums can be put off: past ops that are linear in them, and out of loops."""
+
+import math
+
+from shardfold.dialect import ops
+from shardfold.dialect.axes import merged
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.graph.nodes import Op, Value
+from shardfold.passes.partitioning.context import MARKERS, splat_of
+from shardfold.passes.partitioning.local.combiners import ADD, MAXIMUM, MINIMUM, MULTIPLY, Partial, combiner_for
+
+ADDITIONS = (ADD, "stablehlo.subtract")
+CONVERT = "stablehlo.convert"
+_UNARY = (ops.TRANSPOSE, ops.RESHAPE, "stablehlo.negate")
+_SCALINGS = (MULTIPLY, "stablehlo.divide")
+MAY_BE_LINEAR = frozenset({*ADDITIONS, *_UNARY, *_SCALINGS, CONVERT})
+
+
+def declared_partial(sharding: Sharding | None, element: str) -> Partial | None:
+    if not (sharding and sharding.unreduced):
+        return None
+    name = (ADD, MAXIMUM, MINIMUM)[sharding.reduction]
+    return Partial(merged(sharding.unreduced), combiner_for(name, element) or name)
+
+
+def is_widening(op: Op) -> bool:
+    return op.name == CONVERT and op.results[0].type.byte_size > op.operands[0].type.byte_size
+
+
+def is_linear_in(op: Op, index: int) -> bool:
+    """For all but additions: whether the op of a sum is the sum of the op of each term, up to rounding."""
+    is_float = all("f" in value.type.element for value in (*op.operands, *op.results))
+    if op.name in _SCALINGS:
+        scale = splat_of(op.operands[1 - index])
+        return bool(scale and math.isfinite(scale) and (op.name == MULTIPLY or (is_float and index == 0)))
+    return op.name in _UNARY or (is_float and is_widening(op))
+
+
+def invariants(loop: Op) -> list[int]:
+    body = loop.regions[1]
+    return [index for index, value in enumerate(body.returned) if _unmarked(value) is body.arguments[index]]
+
+
+def accumulations(loop: Op) -> dict[Op, int]:
+    """The additions to carried values that nothing else in the loop reads."""
+    condition, body = loop.regions
+    found = {}
+    for index, (argument, returned) in enumerate(zip(body.arguments, body.returned)):
+        addition = _unmarked(returned, only_use=True)
+        if addition.op and addition.op.name == ADD and len(addition.uses) == len(argument.uses) == 1:
+            is_fed = any(_unmarked(value, only_use=True) is argument for value in addition.op.operands)
+            if is_fed and addition.op.block is body and not condition.arguments[index].uses:
+                found[addition.op] = index
+    return found
+
+
+def _unmarked(value: Value, *, only_use: bool = False) -> Value:
+    while value.op and value.op.name in MARKERS and not (only_use and len(value.uses) > 1):
+        value = value.op.operands[0]
+    return value
