@@ -92,6 +92,12 @@ def _frames(subject: Op | Value) -> Iterator[Place]:
         yield from places_of((subject := call).location)
 
 
+def is_in_backward_pass(op: Op) -> bool:
+    """JAX gives such an op the source line of the one that it differentiates, and says so in its name."""
+    call = inlined_call_of(op)
+    return "transpose(" in getattr(op.location, "name_str", "") or bool(call and is_in_backward_pass(call))
+
+
 def inlined_call_of(subject: Op | Value) -> Op | None:
     op = subject if isinstance(subject, Op) else subject.op
     calls = (op.block.arena.inlined_calls.get(each) for each in (op, *op.ancestors())) if op else ()

@@ -14,7 +14,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import is_prefix
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.estimate import Estimate, estimate
-from shardfold.passes.graph.naming import ValueNames, source_of
+from shardfold.passes.graph.naming import ValueNames, is_in_backward_pass, source_of
 from shardfold.passes.graph.nodes import ERASED, Graph, Op
 from shardfold.passes.graph.twins import scratch_twin
 from shardfold.passes.partitioning.context import GATHER
@@ -183,7 +183,7 @@ class Adviser:
                     spot.own,
                     spot.route,
                     len({spot.position for spot in spots}),
-                    "transpose(" in getattr(op.location, "name_str", ""),
+                    is_in_backward_pass(op),
                 )
             )
         return Advice(tuple(constraints), share)

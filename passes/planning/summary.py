@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from shardfold.dialect.axes import Axis
 from shardfold.dialect.diagnostics import printable_lines
 from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.partition_spec import partition_spec
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds
 from shardfold.passes.graph.naming import shortened
@@ -76,7 +77,7 @@ def _parameters(outcome: Outcome) -> Iterator[str]:
             "-" if group.block is None else str(group.block + 1),
             group.names[0] + (f" and {len(group.names) - 1} more" if len(group.names) > 1 else ""),
             group.type,
-            partition_spec(group.sharding, {}),
+            partition_spec(group.sharding.layout, {}),
             format_bytes(group.local_bytes),
         )
         for group in sorted(outcome.parameters, key=lambda group: -1 if group.block is None else group.block)
@@ -100,20 +101,13 @@ def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
         details += ["in the backward pass"] * each.is_gradient + [f"{each.repeats} repeats"] * (each.repeats > 1)
         yield f"  {f'{shortened(each.place)}: ' if each.place else ''}on {what} of {each.op} ({', '.join(details)})"
         if each.sharding:
-            yield f"      x = jax.lax.with_sharding_constraint(x, {partition_spec(each.sharding, pieces)})"
+            yield f"      x = jax.lax.with_sharding_constraint(x, {partition_spec(each.sharding.layout, pieces)})"
         for source, sharding in zip(("x", *["operand"] * len(each.route)), each.route):
-            yield f"      operand = jax.lax.with_sharding_constraint({source}, {partition_spec(sharding, pieces)})"
+            spec = partition_spec(sharding.layout, pieces)
+            yield f"      operand = jax.lax.with_sharding_constraint({source}, {spec})"
 
 
 def _pieces(mesh: Mesh, shardings: Iterable[Sharding]) -> dict[Axis, str]:
     """JAX has no sub-axes, so the axes of which parts are used have to be cut in the mesh itself."""
     used = {axis for sharding in shardings for axes in sharding.layout for axis in axes}
     return {piece: name for piece, name in mesh.piece_names(used).items() if not piece.is_whole}
-
-
-def partition_spec(sharding: Sharding, pieces: dict[Axis, str]) -> str:
-    entries = []
-    for axes in sharding.layout:
-        names = [name for axis in axes for name in [n for p, n in pieces.items() if axis.contains(p)] or [axis.name]]
-        entries.append(repr(tuple(names) if len(names) > 1 else next(iter(names), None)))
-    return f"P({', '.join(entries)})"

@@ -17,8 +17,10 @@ from shardfold.passes.graph.trips import is_capped
 from shardfold.passes.report.findings import find_all
 from shardfold.passes.report.program_view import ProgramView, grouped
 from shardfold.passes.report.records import CollectiveGroup, Costs, MemorySample, TensorGroup
+from shardfold.passes.report.remedies import with_remedies
 from shardfold.passes.shardy.exporting.reshards import layout_of
-from shardfold.passes.shardy.xla_view import import_inlined, propagate_as_xla
+from shardfold.passes.shardy.importing.pipeline import import_graph
+from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
 _MOST_MEMORY_SAMPLES = 600
 
@@ -29,7 +31,9 @@ def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: in
     with reading(module) as graph:
         open_composites(graph)
         annotated = _argument_layouts(graph)
-        import_inlined(graph)
+        inline_calls(graph)
+        program = graph.walk()
+        import_graph(graph)
         propagate_as_xla(graph, rules)
         total = estimate(graph, rules, hardware, assumed_trips=trips)
         hardware.check(total.mesh)
@@ -44,9 +48,9 @@ def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: in
             peak_memory_bytes=total.memory.peak_bytes,
             compute_seconds=total.compute_seconds,
             communication_seconds=total.communication_seconds,
-            findings=tuple(find_all(view, at_peak, annotated)),
+            findings=tuple(with_remedies(view, program, find_all(view, at_peak, annotated))),
             collectives=tuple(_collectives(view)),
-            tensors_at_peak=tuple(at_peak),
+            tensors_at_peak=tuple(group for group, _ in at_peak),
             memory=tuple(_memory_samples(view)),
             assumed_trips=trips,
             unbounded_loops=tuple(dict.fromkeys(map(view.origin, total.unbounded_loops))),
@@ -72,7 +76,7 @@ def _collectives(view: ProgramView) -> list[CollectiveGroup]:
                 first.collective.kind,
                 first.collective.axes,
                 first.cause,
-                view.origin(first.op),
+                view.origin_of_all(transfer.op for transfer in alike),
                 view.placement(first.value, first.source),
                 first.target,
                 len(alike),
@@ -84,7 +88,7 @@ def _collectives(view: ProgramView) -> list[CollectiveGroup]:
     return sorted(groups, key=lambda group: (-group.seconds, -group.sent_bytes))
 
 
-def _tensors_at_peak(view: ProgramView) -> list[TensorGroup]:
+def _tensors_at_peak(view: ProgramView) -> list[tuple[TensorGroup, list[Value]]]:
     def likeness(buffer: Buffer) -> tuple[object, ...]:
         return buffer.value.type, buffer.layout, buffer.local_bytes, buffer.value.op and view.likeness(buffer.value)
 
@@ -92,8 +96,9 @@ def _tensors_at_peak(view: ProgramView) -> list[TensorGroup]:
     for alike in grouped((buffer for buffer in view.total.memory.live_at_peak() if buffer.local_bytes), likeness):
         first = alike[0]
         tensor = view.placement(first.value, first.layout)._replace(local_bytes=math.ceil(first.local_bytes))
-        groups.append(TensorGroup(view.origin(first.value), tensor, len(alike)))
-    return sorted(groups, key=lambda group: -group.held_bytes)
+        values = [buffer.value for buffer in alike]
+        groups.append((TensorGroup(view.origin_of_all(values), tensor, len(alike)), values))
+    return sorted(groups, key=lambda entry: -entry[0].held_bytes)
 
 
 def _memory_samples(view: ProgramView) -> list[MemorySample]:

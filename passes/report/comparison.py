@@ -22,10 +22,15 @@ def changes(costs: Costs, baseline: Costs) -> list[Change]:
         group = entry[1]
         return group.kind, group.axes, group.tensor.type, group.tensor.layout, group.target
 
+    def example(alike: list[tuple[int, CollectiveGroup]]) -> CollectiveGroup:
+        """With the lines of one module only."""
+        side, first = alike[0]
+        return first._replace(origin=first.origin.joined(group.origin for sign, group in alike if sign == side))
+
     signed = [(sign, group) for sign, side in ((1, costs), (-1, baseline)) for group in side.collectives]
     found = [
         Change(
-            alike[0][1],
+            example(alike),
             sum(sign * group.times for sign, group in alike),
             sum(sign * group.sent_bytes for sign, group in alike),
             sum(sign * group.seconds for sign, group in alike),

@@ -16,6 +16,7 @@ from shardfold.passes.partitioning.trace import Compute
 from shardfold.passes.partitioning.xla.partitioner import must_be_whole
 from shardfold.passes.report.conflicts import Conflict, blame_conflicts
 from shardfold.passes.report.program_view import ProgramView, grouped
+from shardfold.passes.report.proposals import Lead, moved_aside, reversed_conflict, split_further
 from shardfold.passes.report.records import Finding, FindingKind, TensorGroup, axes_text, layout_text
 from shardfold.passes.report.wording import counted
 from shardfold.passes.shardy.exporting.reshards import layout_of
@@ -27,24 +28,32 @@ _LARGE_HALO_SHARE = 0.25  # of a shard
 # These are mistakes at any size.
 _ALWAYS_REPORTED = (FindingKind.MISSING_RULE, FindingKind.REMATERIALIZATION, FindingKind.UNEVEN)
 
+AtPeak = Sequence[tuple[TensorGroup, Sequence[Value]]]
 
-def find_all(view: ProgramView, at_peak: Sequence[TensorGroup], annotated: Mapping[Value, Layout]) -> list[Finding]:
+
+def find_all(view: ProgramView, at_peak: AtPeak, annotated: Mapping[Value, Layout]) -> list[Lead]:
     """Those that cost time, dearest first, and then those that cost only memory.
 
     `annotated` has the layouts that the user gave to the program's arguments.
     """
-    findings = [
-        *_missing_rules(view),
+    leads = [
+        *map(Lead, _missing_rules(view)),
         *_local_troubles(view),
         *_lost_axes(view),
         *_repeated_compute(view),
-        *_padded(view),
-        *_trimmed(view, annotated),
+        *map(Lead, _padded(view)),
+        *map(Lead, _trimmed(view, annotated)),
         *_replicated(view, at_peak),
     ]
     least = _LEAST_SHARE_OF_STEP * view.total.step_seconds
-    kept = [f for f in findings if f.kind in _ALWAYS_REPORTED or f.wasted_memory_bytes or f.seconds > least]
-    return sorted(kept, key=lambda f: (-f.seconds, -f.wasted_memory_bytes, list(FindingKind).index(f.kind)))
+
+    def matters(finding: Finding) -> bool:
+        return finding.kind in _ALWAYS_REPORTED or finding.wasted_memory_bytes > 0 or finding.seconds > least
+
+    def rank(finding: Finding) -> tuple[float, int, int]:
+        return -finding.seconds, -finding.wasted_memory_bytes, list(FindingKind).index(finding.kind)
+
+    return sorted((lead for lead in leads if matters(lead.finding)), key=lambda lead: rank(lead.finding))
 
 
 def _priced(finding: Finding, transfers: Sequence[Transfer]) -> Finding:
@@ -58,11 +67,11 @@ def _missing_rules(view: ProgramView) -> Iterator[Finding]:
         title = f"{op.signature.label} has no sharding rule"
         detail = "Its operands are gathered, and every device runs all of it. Give it a rule, or a shard_map."
         tensor = view.placement((*op.results, *op.operands)[0])
-        finding = Finding(FindingKind.MISSING_RULE, title, detail, view.origin(op), tensor, len(alike))
+        finding = Finding(FindingKind.MISSING_RULE, title, detail, view.origin_of_all(alike), tensor, len(alike))
         yield _priced(finding, [transfer for transfer in view.total.transfers if transfer.op in members])
 
 
-def _local_troubles(view: ProgramView) -> Iterator[Finding]:
+def _local_troubles(view: ProgramView) -> Iterator[Lead]:
     """Collectives that one op explains, wherever the shardings around it came from."""
     ruleless = set(view.total.ruleless_ops)
     troubles = [(kind, t) for t in view.total.transfers if t.op not in ruleless and (kind := _trouble(view, t))]
@@ -75,10 +84,12 @@ def _local_troubles(view: ProgramView) -> Iterator[Finding]:
 
     for alike in grouped(troubles, likeness):
         (kind, first), transfers = alike[0], [transfer for _, transfer in alike]
-        origin, count = view.origin(first.op), len({transfer.op for transfer in transfers})
+        members = list(dict.fromkeys(transfer.op for transfer in transfers))
+        origin = view.origin_of_all(members)
         title, detail = _WORDING[kind](origin.op, first)
-        finding = Finding(kind, title, detail, origin, view.placement(first.value, first.source), count)
-        yield _priced(finding, transfers)
+        finding = Finding(kind, title, detail, origin, view.placement(first.value, first.source), len(members))
+        results = [op.results[0] for op in members if op.results and op.signature is first.op.signature]
+        yield Lead(_priced(finding, transfers), results, moved_aside(view, first.op, first.collective.axes))
 
 
 def _trouble(view: ProgramView, transfer: Transfer) -> FindingKind | None:
@@ -121,7 +132,7 @@ _WORDING: Mapping[FindingKind, Callable[[str, Transfer], tuple[str, str]]] = {
 }
 
 
-def _lost_axes(view: ProgramView) -> Iterator[Finding]:
+def _lost_axes(view: ProgramView) -> Iterator[Lead]:
     def likeness(conflict: Conflict) -> tuple[object, ...]:
         values = (conflict.loser, conflict.result)
         return view.likeness(conflict.op), conflict.axis, *[(value.type, layout_of(value)) for value in values]
@@ -134,7 +145,7 @@ def _lost_axes(view: ProgramView) -> Iterator[Finding]:
     blamed = {c: caused for c, caused in blame_conflicts(view).items() if not all(_trouble(view, t) for t in caused)}
     for alike in grouped(blamed, likeness):
         first, transfers = alike[0], [transfer for conflict in alike for transfer in blamed[conflict]]
-        origin, result = view.origin(first.op), view.placement(first.result)
+        origin, result = view.origin_of_all(each.op for each in alike), view.placement(first.result)
         rival = described(first.winner) if first.winner else "a later use of the result"
         elsewhere = len({transfer.op for transfer in transfers}.difference(conflict.op for conflict in alike))
         spreading = f" Other values follow it, and so cause collectives at {counted(elsewhere, 'more op')}."
@@ -142,12 +153,12 @@ def _lost_axes(view: ProgramView) -> Iterator[Finding]:
         detail = (
             f"{described(first.loser)} and {rival} want {first.axis} on different dimensions. The second wins, and the"
             f" result is {result.type} as {layout_text(result.layout)}.{spreading if elsewhere else ''}"
-            " A sharding constraint on the result settles it."
         )
-        yield _priced(Finding(FindingKind.LOST_AXIS, title, detail, origin, result, len(alike)), transfers)
+        finding = _priced(Finding(FindingKind.LOST_AXIS, title, detail, origin, result, len(alike)), transfers)
+        yield Lead(finding, [each.result for each in alike], reversed_conflict(view, first))
 
 
-def _repeated_compute(view: ProgramView) -> Iterator[Finding]:
+def _repeated_compute(view: ProgramView) -> Iterator[Lead]:
     """One finding for each set of idle axes, as one cause tends to idle them in many ops."""
     total = view.total
     wasteful: list[tuple[Axes, float, list[Op]]] = []
@@ -163,19 +174,19 @@ def _repeated_compute(view: ProgramView) -> Iterator[Finding]:
             seconds = compute_seconds(site, strategy, total.hardware) * view.times(op) * len(alike)
             wasteful.append((idle, seconds * (1 - 1 / copies), alike))
     for same_axes in grouped(wasteful, lambda entry: entry[0]):
-        idle, _, (op, *_) = max(same_axes, key=lambda entry: entry[1])
-        count, origin, result = (
-            sum(len(entry[2]) for entry in same_axes),
-            view.origin(op),
-            view.placement(op.results[0]),
-        )
+        idle, _, dearest = max(same_axes, key=lambda entry: entry[1])
+        members = [op for entry in same_axes for op in entry[2]]
+        count, origin = len(members), view.origin_of_all([dearest[0], *members])
+        values = [op.results[0] for op in dearest]
+        result = view.placement(values[0])
         title = f"{total_size(idle)} devices along {axes_text(idle)} repeat the same {origin.op}"
         detail = (
             f"That leaves {counted(count, 'product')} unsplit along it. The dearest makes {result.type} as"
             f" {layout_text(result.layout)}. Put the axis on a batch or feature dimension."
         )
         seconds = math.fsum(entry[1] for entry in same_axes)
-        yield Finding(FindingKind.REPEATED_COMPUTE, title, detail, origin, result, count, seconds)
+        finding = Finding(FindingKind.REPEATED_COMPUTE, title, detail, origin, result, count, seconds)
+        yield Lead(finding, values, split_further(view, values[0]))
 
 
 def _uneven_dims(value: Value, layout: Layout) -> list[tuple[int, Axes]]:
@@ -198,9 +209,9 @@ def _padded(view: ProgramView) -> Iterator[Finding]:
         members = [buffer for _, alike in entries for buffer in alike]
         held = sum(each.local_bytes for each in members if each.start <= view.total.memory.peak_step <= each.end)
         detail = f"XLA pads it to {padded}, and masks or moves the padding. Pad it yourself, or split another one."
-        origin, tensor = view.origin(first.value), view.placement(first.value, first.layout)
-        count = len({buffer.value for buffer in members})
-        finding = Finding(FindingKind.UNEVEN, _does_not_divide(size, axes), detail, origin, tensor, count)
+        values = list(dict.fromkeys(buffer.value for buffer in members))
+        origin, tensor = view.origin_of_all(values), view.placement(first.value, first.layout)
+        finding = Finding(FindingKind.UNEVEN, _does_not_divide(size, axes), detail, origin, tensor, len(values))
         yield finding._replace(wasted_memory_bytes=round(held * (1 - size / padded)))
 
 
@@ -221,16 +232,19 @@ def _trimmed(view: ProgramView, annotated: Mapping[Value, Layout]) -> Iterator[F
         yield finding._replace(wasted_memory_bytes=round(wasted))
 
 
-def _replicated(view: ProgramView, at_peak: Sequence[TensorGroup]) -> Iterator[Finding]:
-    large = [group for group in at_peak if group.tensor.copies > 1 and group.tensor.local_bytes >= _LARGE_TENSOR_BYTES]
-    for alike in grouped(large, lambda group: (group.tensor.type, group.tensor.layout)):
-        origin, tensor, _ = alike[0]
-        wasted = round(sum(group.held_bytes for group in alike) * (1 - 1 / tensor.copies))
+def _replicated(view: ProgramView, at_peak: AtPeak) -> Iterator[Lead]:
+    large = [
+        (g, values) for g, values in at_peak if g.tensor.copies > 1 and g.tensor.local_bytes >= _LARGE_TENSOR_BYTES
+    ]
+    for alike in grouped(large, lambda entry: (entry[0].tensor.type, entry[0].tensor.layout)):
+        (_, tensor, _), foremost = alike[0]
+        wasted = round(sum(group.held_bytes for group, _ in alike) * (1 - 1 / tensor.copies))
         if wasted >= _LEAST_SHARE_OF_PEAK * view.total.memory.peak_bytes:
             title = f"{tensor.type} is replicated on {tensor.copies} devices"
             detail = (
                 f"At the memory peak, {tensor.label} lies as {layout_text(tensor.layout)} and takes"
                 f" {format_bytes(tensor.local_bytes)} on each device. Split it over the axes that it does not use."
             )
-            count = sum(group.count_in_program for group in alike)
-            yield Finding(FindingKind.REPLICATED, title, detail, origin, tensor, count, wasted_memory_bytes=wasted)
+            members = [value for _, values in alike for value in values]
+            finding = Finding(FindingKind.REPLICATED, title, detail, view.origin_of_all(members), tensor, len(members))
+            yield Lead(finding._replace(wasted_memory_bytes=wasted), foremost, split_further(view, foremost[0]))

@@ -7,7 +7,7 @@ from shardfold.dialect.axes import Axes
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
-from shardfold.passes.report.records import CollectiveGroup, Costs, Origin, Placement, axes_text
+from shardfold.passes.report.records import CollectiveGroup, Costs, Origin, Placement, Remedy, axes_text
 
 Json = dict[str, Any]
 
@@ -32,6 +32,7 @@ def json_form(costs: Costs, baseline: Costs | None = None) -> Json:
                 "seconds": _rounded(finding.seconds),
                 "sent_bytes": finding.sent_bytes,
                 "wasted_memory_bytes": finding.wasted_memory_bytes,
+                "remedy": finding.remedy and _remedy(finding.remedy),
             }
             for finding in costs.findings
         ],
@@ -106,16 +107,37 @@ def _collective(group: CollectiveGroup) -> Json:
     }
 
 
+def _remedy(remedy: Remedy) -> Json:
+    return {
+        "constraint": remedy.constraint,
+        **_origin(remedy.origin),
+        "type": remedy.type,
+        "layout": _layout(remedy.layout),
+        "saved_seconds": _rounded(remedy.saved_seconds),
+        "saved_memory_bytes": remedy.saved_memory_bytes,
+    }
+
+
 def _price(times: float, sent_bytes: float, seconds: float) -> Json:
     return {"times": times, "sent_bytes": sent_bytes, "seconds": _rounded(seconds)}
 
 
 def _origin(origin: Origin) -> Json:
-    return {"op": origin.op, "source": origin.source and str(origin.source)}
+    return {
+        "op": origin.op,
+        "source": origin.source and str(origin.source),
+        "other_sources": list(map(str, origin.other_sources)),
+    }
 
 
 def _tensor(tensor: Placement) -> Json:
-    return {"value": tensor.value, "argument": tensor.argument, "type": tensor.type, "layout": _layout(tensor.layout)}
+    return {
+        "value": tensor.value,
+        "argument": tensor.argument,
+        "type": tensor.type,
+        "layout": _layout(tensor.layout),
+        "manual_axes": list(tensor.manual_axes),
+    }
 
 
 def _layout(layout: Layout) -> list[list[str]]:

@@ -10,7 +10,8 @@ _MOST_ROWS = 20
 
 
 def notebook_html(costs: Costs, baseline: Costs | None) -> str:
-    parts = [_tag("h4", wording.heading(costs)), _table(wording.totals(costs, baseline))]
+    totals = [(total.label, total.text, total.remark) for total in wording.totals(costs, baseline)]
+    parts = [_tag("h4", wording.heading(costs)), _table(totals)]
     parts += [_tag("p", f"Note: {notice}") for notice in wording.notices(costs, baseline)]
     parts += [_tag("h4", "Findings" if costs.findings else "No findings"), "<ol>"]
     for finding in costs.findings[:_MOST_ROWS]:
@@ -18,11 +19,13 @@ def notebook_html(costs: Costs, baseline: Costs | None) -> str:
             _tag("b", finding.title),
             _tag("i", "; ".join(filter(None, (wording.finding_place(finding), wording.finding_price(finding, costs))))),
             escape(finding.detail),
-            _tag("code", wording.explain_command(finding, costs)),
         ]
+        if finding.remedy:
+            lines += [escape(wording.remedy_text(finding.remedy)), _tag("code", finding.remedy.constraint)]
+        lines.append(_tag("code", wording.explain_command(finding, costs)))
         parts.append(f"<li>{'<br>'.join(lines)}</li>")
     parts.append("</ol>")
-    for title, header, rows in wording.tables(costs, baseline):
+    for title, header, rows, _ in wording.tables(costs, baseline):
         summary = _tag("summary", f"{title} ({min(len(rows), _MOST_ROWS)} of {len(rows):,})")
         parts.append(f"<details>{summary}{_table([row.cells for row in rows[:_MOST_ROWS]], header)}</details>")
     # The classes keep MathJax from reading dollar signs in names as formulas.

@@ -38,7 +38,7 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[li
 class ProgramView:
     def __init__(self, graph: Graph, rules: RuleBook, total: Estimate, trips: int, file_name: str | None) -> None:
         self.graph, self.rules, self.total = graph, rules, total
-        self._assumed_trips, self._file_name = trips, file_name
+        self.assumed_trips, self._file_name = trips, file_name
         self._names = ValueNames(graph)
         self._places: dict[tuple[int, Op | None], Place | None] = {}
         self._times: dict[Block, int] = {}
@@ -51,6 +51,10 @@ class ProgramView:
             subject = original_of(subject)
             subject = subject.op or subject
         return Origin("argument" if isinstance(subject, Value) else _label(subject), self._place(subject))
+
+    def origin_of_all(self, subjects: Iterable[Op | Value]) -> Origin:
+        first, *others = map(self.origin, subjects)
+        return first.joined(others)
 
     def _place(self, subject: Op | Value) -> Place | None:
         """Spelled the same on every machine, so that reports can be compared."""
@@ -78,14 +82,14 @@ class ProgramView:
             value.type.shape,
             layout,
             self._mesh_of(value),
-            self._manual_axes(value.block),
+            self.manual_axes(value.block),
             math.ceil(tensor_of(value.type).local_bytes(layout)),
             self.copies(value, sum(layout, ())),
         )
 
     def copies(self, value: Value, used: Axes) -> int:
         """How many devices hold or compute the same, if only those axes split the value."""
-        mesh, manual = self._mesh_of(value), self._manual_axes(value.block)
+        mesh, manual = self._mesh_of(value), self.manual_axes(value.block)
         partial = value.sharding.unreduced if value.sharding else ()
         free = total_size(axis for axis in mesh.axes if axis.name not in manual)
         return max(1, free // total_size({*used, *partial}))
@@ -108,7 +112,7 @@ class ProgramView:
             block = op.block
         return enclosing
 
-    def _manual_axes(self, block: Block) -> tuple[str, ...]:
+    def manual_axes(self, block: Block) -> tuple[str, ...]:
         manual = (op for op in self._enclosing(block) if isinstance(op, ManualComputation))
         return tuple(axis for op in manual for axis in op.manual_axes)
 
@@ -116,7 +120,7 @@ class ProgramView:
         """How often it runs in a step."""
         if op.block not in self._times:
             trips = [trip_count(loop) for loop in self._enclosing(op.block) if loop.name == ops.WHILE]
-            self._times[op.block] = math.prod(self._assumed_trips if each is None else each for each in trips)
+            self._times[op.block] = math.prod(self.assumed_trips if each is None else each for each in trips)
         return self._times[op.block]
 
     def rule(self, op: Op) -> Rule | None:

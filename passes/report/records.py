@@ -1,6 +1,7 @@
 """The contents of a report. Bytes and seconds are per device and step, and all times are modelled."""
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from shardfold.dialect.axes import Axes
 from shardfold.dialect.diagnostics import Place
 from shardfold.dialect.factors import Shape
 from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.partition_spec import partition_spec
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.cost.estimate import Cause
@@ -20,6 +22,15 @@ class Origin(NamedTuple):
 
     op: str  # its name, or "argument"
     source: Place | None
+    other_sources: tuple[Place, ...] = ()  # if it stands for several ops: one place on each further line
+
+    def joined(self, others: Iterable["Origin"]) -> "Origin":
+        """Also names the lines of the others."""
+        places = {place for each in (self, *others) for place in (each.source, *each.other_sources) if place}
+        lines = {(place.file, place.line): place for place in sorted(places, reverse=True)}
+        if self.source:
+            del lines[self.source.file, self.source.line]
+        return self._replace(other_sources=tuple(sorted(lines.values())))
 
 
 class Placement(NamedTuple):
@@ -41,7 +52,7 @@ class Placement(NamedTuple):
 
 
 class CollectiveGroup(NamedTuple):
-    """Collectives that are alike, such as one in every layer. The origin and tensor are those of the first."""
+    """Collectives that are alike, such as one in every layer. The tensor is that of the first."""
 
     kind: CollectiveKind
     axes: Axes
@@ -56,7 +67,7 @@ class CollectiveGroup(NamedTuple):
 
 
 class TensorGroup(NamedTuple):
-    """Tensors that are alike. The origin and tensor are those of the first."""
+    """Tensors that are alike. The tensor is that of the first."""
 
     origin: Origin
     tensor: Placement
@@ -80,6 +91,20 @@ class FindingKind(enum.StrEnum):
     REPLICATED = "replicated-tensor"
 
 
+class Remedy(NamedTuple):
+    """A constraint on an op's result, and what the whole program saves by it."""
+
+    origin: Origin
+    type: str
+    layout: Layout
+    saved_seconds: float
+    saved_memory_bytes: int  # at the peak
+
+    @property
+    def constraint(self) -> str:
+        return f"x = jax.lax.with_sharding_constraint(x, {partition_spec(self.layout, {})})"
+
+
 class Finding(NamedTuple):
     kind: FindingKind
     title: str
@@ -90,6 +115,7 @@ class Finding(NamedTuple):
     seconds: float = 0
     sent_bytes: int = 0
     wasted_memory_bytes: int = 0
+    remedy: Remedy | None = None
 
 
 class MemorySample(NamedTuple):

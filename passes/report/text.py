@@ -30,7 +30,7 @@ _Lines = Iterator[tuple[str, str]]  # each with its role, if it has one
 
 def _summary(costs: Costs, baseline: Costs | None) -> _Lines:
     yield "heading", wording.heading(costs)
-    for label, text, remark in wording.totals(costs, baseline):
+    for label, text, remark, _ in wording.totals(costs, baseline):
         yield "", f"  {label:<18} {text:>11}   {remark}".rstrip()
     for notice in wording.notices(costs, baseline):
         yield "notice", f"note: {notice}"
@@ -45,9 +45,16 @@ def _findings(costs: Costs, top: int) -> _Lines:
         yield "", f"     at {wording.finding_place(finding)}"
         if price := wording.finding_price(finding, costs):
             yield "", f"     costs {price}"
-        for line in textwrap.wrap(finding.detail, _WIDTH, break_long_words=False, break_on_hyphens=False):
-            yield "", f"     {line}"
+        yield from _paragraph(finding.detail)
+        if finding.remedy:
+            yield from _paragraph(wording.remedy_text(finding.remedy))
+            yield "", f"       {finding.remedy.constraint}"
         yield "aside", f"     {wording.explain_command(finding, costs)}"
+
+
+def _paragraph(text: str) -> _Lines:
+    for line in textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False):
+        yield "", f"     {line}"
 
 
 def _table(table: wording.Table, top: int) -> _Lines:

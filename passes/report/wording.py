@@ -5,10 +5,23 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from shardfold.dialect.diagnostics import Place
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
-from shardfold.passes.report.records import CollectiveGroup, Costs, Finding, Origin, Placement, axes_text, layout_text
+from shardfold.passes.report.records import (
+    CollectiveGroup,
+    Costs,
+    Finding,
+    Origin,
+    Placement,
+    Remedy,
+    axes_text,
+    layout_text,
+)
+
+_MOST_LINES = 4  # to name for one row
+_LEAST_CHANGE = 0.001  # of a total
 
 
 class Figure(NamedTuple):
@@ -30,27 +43,29 @@ class Table(NamedTuple):
     title: str
     header: tuple[str, ...]
     rows: list[Row]
+    is_of_changes: bool = False  # its figures are differences from a baseline
 
 
 class Total(NamedTuple):
     label: str
     text: str
     remark: str
+    change: int = 0  # 1 if it is above the baseline's, and -1 if below
 
 
 def heading(costs: Costs) -> str:
-    devices = f"{costs.mesh.device_count:,} devices ({costs.mesh})" if costs.mesh.axes else "one device"
+    mesh = costs.mesh._replace(axes=tuple(axis for axis in costs.mesh.axes if axis.size > 1))
+    devices = f"{mesh.device_count:,} devices ({mesh})" if mesh.axes else "one device"
     return f"Per device and step, on {devices}, assuming {costs.hardware.name} hardware"
 
 
 def totals(costs: Costs, baseline: Costs | None) -> list[Total]:
     def total(label: str, field: str, written: Callable[[float], str], remark: str) -> Total:
         amount = getattr(costs, field)
-        if baseline:
-            other = getattr(baseline, field)
-            ratio = f"{amount / other:.3g} times " if other else ""
-            remark = f"{ratio}{'the' if other else 'against'} {written(other)} of {baseline.name or 'the other module'}"
-        return Total(label, written(amount), remark)
+        if baseline is None:
+            return Total(label, written(amount), remark)
+        change, words = _compared(amount, getattr(baseline, field), written)
+        return Total(label, written(amount), f"{words} of {baseline.name or 'the other module'}", change)
 
     shares = (
         f"{format_seconds(costs.compute_seconds)} compute + {format_seconds(costs.communication_seconds)} collectives"
@@ -83,9 +98,24 @@ def _compiled_totals(costs: Costs, baseline: Costs | None) -> Iterator[Total]:
         ("Compiled memory", "peak_memory_bytes", format_bytes, "arguments, results and temporaries"),
     ]
     for label, field, written, remark in figures:
-        amount, compared = getattr(costs.compiled, field), getattr(other, field)
-        ratio = f"{amount / compared:.3g} times the" if compared else "against"
-        yield Total(label, written(amount), f"{ratio} {written(compared)} {whose}; {remark}")
+        amount = getattr(costs.compiled, field)
+        change, words = _compared(amount, getattr(other, field), written)
+        yield Total(label, written(amount), f"{words} {whose}; {remark}", change if baseline else 0)
+
+
+def _compared(amount: float, other: float, written: Callable[[float], str]) -> tuple[int, str]:
+    """The sign of the difference, and words such as `12% less than the 228 ms`."""
+    if abs(amount - other) <= _LEAST_CHANGE * other:
+        return 0, f"the same as the {written(other)}"
+    if not other:
+        return 1, f"up from the {written(other)}"
+    if amount >= 2 * other:
+        return 1, f"{float(f'{amount / other:.3g}'):,g} times the {written(other)}"
+    # Only nothing at all is 100% less.
+    percent = min(round(100 * abs(amount / other - 1), 1), 99.9 if amount else 100)
+    return (
+        1 if amount > other else -1
+    ), f"{percent:g}% {'more' if amount > other else 'less'} than the {written(other)}"
 
 
 def compiled_table(compiled: Compiled) -> Table:
@@ -131,8 +161,16 @@ def origin_text(origin: Origin) -> str:
 
 
 def _line(origin: Origin) -> str:
-    place = origin.source
-    return "" if place is None else f"{place.file}:{place.line}" if place.line else place.file
+    """Such as `model.py:17, 25, layers.py:8 and 2 more lines`."""
+    places = [place for place in (origin.source, *origin.other_sources) if place]
+
+    def named(place: Place, previous: Place | None) -> str:
+        if previous and previous.file == place.file:
+            return str(place.line)
+        return f"{place.file}:{place.line}" if place.line else place.file
+
+    text = ", ".join(map(named, places[:_MOST_LINES], [None, *places]))
+    return f"{text} and {counted(len(places) - _MOST_LINES, 'more line')}" if places[_MOST_LINES:] else text
 
 
 def _lines(origins: Sequence[Origin]) -> str:
@@ -141,7 +179,7 @@ def _lines(origins: Sequence[Origin]) -> str:
 
 
 def finding_place(finding: Finding) -> str:
-    others = f", and {finding.count_in_program - 1:,} more like it" if finding.count_in_program > 1 else ""
+    others = f" ({finding.count_in_program:,} alike)" if finding.count_in_program > 1 else ""
     return origin_text(finding.origin) + others
 
 
@@ -154,6 +192,20 @@ def finding_price(finding: Finding, costs: Costs) -> str:
     if finding.wasted_memory_bytes:
         parts.append(f"{format_bytes(finding.wasted_memory_bytes)} of memory")
     return "; ".join(parts)
+
+
+def remedy_text(remedy: Remedy) -> str:
+    """Leads up to its constraint."""
+    effects = [
+        f"{'saves' if saved > 0 else 'adds'} {written(abs(saved))} {what}"
+        for saved, written, what in (
+            (remedy.saved_seconds, format_seconds, "a step"),
+            (remedy.saved_memory_bytes, format_bytes, "at the memory peak"),
+        )
+        if saved
+    ]
+    where = f"the {remedy.type} result of {origin_text(remedy.origin)}"
+    return f"Constrain {where}. As modelled, that {' and '.join(effects)}:"
 
 
 def explain_command(finding: Finding, costs: Costs) -> str:
@@ -173,7 +225,7 @@ def tables(costs: Costs, baseline: Costs | None) -> list[Table]:
             (
                 *(Figure(format_bytes(amount), amount) for amount in (group.held_bytes, group.tensor.local_bytes)),
                 *(Figure(f"{count:,}", count) for count in (group.count_in_program, group.tensor.copies)),
-                *(group.tensor.type, layout_text(group.tensor.layout), group.tensor.label),
+                *(group.tensor.type, layout_text(group.tensor.layout) + _manual(group.tensor), group.tensor.label),
                 *(group.origin.op, _line(group.origin)),
             ),
             group.tensor,
@@ -181,7 +233,12 @@ def tables(costs: Costs, baseline: Costs | None) -> list[Table]:
         for group in costs.tensors_at_peak
     ]
     found = [
-        Table(f"Collectives that differ from {(baseline and baseline.name) or 'the other module'}", header, differing),
+        Table(
+            f"Collectives that differ from {(baseline and baseline.name) or 'the other module'}",
+            header,
+            differing,
+            is_of_changes=True,
+        ),
         Table("Collectives", header, collectives),
         Table(
             "Tensors at the memory peak",
@@ -192,9 +249,14 @@ def tables(costs: Costs, baseline: Costs | None) -> list[Table]:
     return [table for table in found if table.rows]
 
 
+def _manual(tensor: Placement) -> str:
+    """Without it, such a layout would read as replicated."""
+    return " in a shard_map" if tensor.manual_axes else ""
+
+
 def _collective_row(group: CollectiveGroup, times: int, sent_bytes: int, seconds: float, signed: bool = False) -> Row:
     plus = "+" if signed and times > 0 else ""
     figures = ((format_seconds(seconds), seconds), (format_bytes(sent_bytes), sent_bytes), (f"{times:,}", times))
-    move = " -> ".join(map(layout_text, dict.fromkeys((group.tensor.layout, group.target))))
+    move = " -> ".join(map(layout_text, dict.fromkeys((group.tensor.layout, group.target)))) + _manual(group.tensor)
     words = (group.kind.value, axes_text(group.axes), group.cause.value, group.tensor.type, move, group.origin.op)
     return Row((*(Figure(plus + text, amount) for text, amount in figures), *words, _line(group.origin)), group.tensor)

@@ -177,6 +177,19 @@ def test_all_is_in_view_and_legible(tmp_path, width, may_scroll):
     assert seen["lines"] == 1
 
 
+def test_gains_and_losses_differ_in_colour(tmp_path):
+    actions = """
+        const colour = (element) => getComputedStyle(element).color;
+        const cells = [...document.querySelector("tbody").querySelectorAll("td:first-child")];
+        const coloursOf = (sign) => [...new Set(cells.filter((cell) => cell.innerText[0] === sign).map(colour))];
+        return [coloursOf("+"), coloursOf("-"), colour(all("dd")[1]), text(".remedy code")];
+    """
+    against = CORPUS / "cases" / "tied_embedding.better.mlir"
+    (loss,), (gain,), step_time, constraint = visit(tmp_path, TIED_EMBEDDING, actions, "--against", against)
+    assert gain != loss == step_time
+    assert constraint == "x = jax.lax.with_sharding_constraint(x, P('data', None, None))"
+
+
 def test_names_stay_text(tmp_path):
     actions = 'return [all("img").length, text("summary b"), text("select"), text("#devices + figcaption")];'
     images, *texts = visit(tmp_path, HOSTILE_MODULE, actions)

@@ -142,6 +142,25 @@ def test_against():
     text = run("-", "--against", BETTER, input=(CASES / STOCK).read_text(), check=True).stdout
     assert re.search(rf"Sent +10\.5 MB +6\.\d+ times the 1\.\d+ MB of {BETTER}", text)
     assert f"Collectives that differ from {BETTER}" in text
+    reverse = run(BETTER, "--against", STOCK, check=True).stdout
+    assert re.search(rf"Sent +2\.\d+ MB +8\d(\.\d)?% less than the 10\.5 MB of {STOCK}", reverse)
+    assert re.search(rf"Sent .* the same as the 10\.5 MB of {STOCK}", run(STOCK, "--against", STOCK).stdout)
+
+
+def test_a_row_names_every_line_that_it_merges():
+    moves = [f'%{i} = sdy.reshard %a{i} <@mesh, [{{}}]> : !t loc("m.mlir":{10 + i}:1)' for i in range(6)]
+    arguments = [f'%a{i}: !t {{sdy.sharding = #sdy.sharding<@mesh, [{{"x"}}]>}}' for i in range(6)]
+    report = shardfold.report(f"""
+        !t = tensor<64xf32>
+        sdy.mesh @mesh = <["x"=4, "idle"=1]>
+        func.func @main({", ".join(arguments)}) -> ({", ".join(["!t"] * 6)}) {{
+          {" ".join(moves)}
+          return %0, %1, %2, %3, %4, %5 : !t, !t, !t, !t, !t, !t
+        }}""")
+    (row,) = json.loads(report.to_json())["collectives"]
+    assert [row["source"], *row["other_sources"]] == [f"m.mlir:{line}:1" for line in range(10, 16)]
+    assert "m.mlir:10, 11, 12, 13 and 2 more lines" in str(report)
+    assert "on 4 devices (x=4)" in str(report)
 
 
 @pytest.mark.parametrize(
