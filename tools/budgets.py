@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shardfold.dialect.units import format_bytes, format_seconds
-from shardfold.passes.report.records import Costs
+from shardfold.passes.report.records import Assessment
 
 
 class Budget(NamedTuple):
@@ -24,7 +24,7 @@ class Budget(NamedTuple):
 
 
 def budgets_of(
-    costs: Costs, step_seconds: float | None, sent_bytes: float | None, memory: float | None
+    costs: Assessment, step_seconds: float | None, sent_bytes: float | None, memory: float | None
 ) -> list[Budget]:
     """One for each limit that is given."""
     judged, origin = (costs.compiled, "compiled") if costs.compiled else (costs, "estimated")

@@ -16,7 +16,7 @@ from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.graph.trips import is_capped
 from shardfold.passes.report.findings import find_all
 from shardfold.passes.report.program_view import ProgramView, grouped
-from shardfold.passes.report.records import CollectiveGroup, Costs, MemorySample, TensorGroup
+from shardfold.passes.report.records import Assessment, CollectiveGroup, MemorySample, TensorGroup
 from shardfold.passes.report.remedies import with_remedies
 from shardfold.passes.shardy.exporting.reshards import layout_of
 from shardfold.passes.shardy.importing.pipeline import import_graph
@@ -25,7 +25,9 @@ from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 _MOST_MEMORY_SAMPLES = 600
 
 
-def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: int, name: str | None = None) -> Costs:
+def analyze(
+    module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: int, name: str | None = None
+) -> Assessment:
     """Converts a front end's annotations in place. `name` is that of the file that the module was read from."""
     normalize(module)
     with reading(module) as graph:
@@ -39,7 +41,7 @@ def analyze(module: ir.Operation, rules: RuleBook, hardware: Hardware, trips: in
         hardware.check(total.mesh)
         view = ProgramView(graph, rules, total, trips, name)
         at_peak = _tensors_at_peak(view)
-        costs = Costs(
+        costs = Assessment(
             name=name,
             hardware=hardware,
             mesh=total.mesh,
@@ -77,7 +79,7 @@ def _collectives(view: ProgramView) -> list[CollectiveGroup]:
                 first.collective.axes,
                 first.cause,
                 view.origin_of_all(transfer.op for transfer in alike),
-                view.placement(first.value, first.source),
+                view.sharded(first.value, first.source),
                 first.target,
                 len(alike),
                 sum(transfer.times for transfer in alike),
@@ -95,7 +97,7 @@ def _tensors_at_peak(view: ProgramView) -> list[tuple[TensorGroup, list[Value]]]
     groups = []
     for alike in grouped((buffer for buffer in view.total.memory.live_at_peak() if buffer.local_bytes), likeness):
         first = alike[0]
-        tensor = view.placement(first.value, first.layout)._replace(local_bytes=math.ceil(first.local_bytes))
+        tensor = view.sharded(first.value, first.layout)._replace(local_bytes=math.ceil(first.local_bytes))
         values = [buffer.value for buffer in alike]
         groups.append((TensorGroup(view.origin_of_all(values), tensor, len(alike)), values))
     return sorted(groups, key=lambda entry: -entry[0].held_bytes)

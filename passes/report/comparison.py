@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shardfold.passes.report.program_view import grouped
-from shardfold.passes.report.records import CollectiveGroup, Costs
+from shardfold.passes.report.records import Assessment, CollectiveGroup
 
 
 class Change(NamedTuple):
@@ -15,7 +15,7 @@ class Change(NamedTuple):
     seconds: float
 
 
-def changes(costs: Costs, baseline: Costs) -> list[Change]:
+def changes(costs: Assessment, baseline: Assessment) -> list[Change]:
     """Largest first. Collectives are matched by what they move, since names and lines shift with every edit."""
 
     def likeness(entry: tuple[int, CollectiveGroup]) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ from shardfold.passes.report.program_view import MOVES, ProgramView
 from shardfold.passes.shardy.exporting.reshards import layout_of
 
 
-class Conflict(NamedTuple):
+class LostAxis(NamedTuple):
     op: Op
     axis: str
     loser: Value  # an operand that has the axis elsewhere than the result
@@ -30,12 +30,12 @@ class Conflict(NamedTuple):
 
 @dataclass(eq=False)
 class _Spread:
-    root: Conflict
+    root: LostAxis
     caused_bytes: float = 0
     saved_bytes: float = 0
 
 
-def blame_conflicts(view: ProgramView) -> dict[Conflict, list[Transfer]]:
+def blame_conflicts(view: ProgramView) -> dict[LostAxis, list[Transfer]]:
     """The conflicts that cost something, with the transfers that follow from each. None is counted twice."""
     by_axis: dict[str, list[Transfer]] = defaultdict(list)
     for transfer in view.total.transfers:
@@ -43,11 +43,11 @@ def blame_conflicts(view: ProgramView) -> dict[Conflict, list[Transfer]]:
             for name in dict.fromkeys(axis.name for axis in transfer.collective.axes):
                 by_axis[name].append(transfer)
     ties = _ties(view.graph)
-    causes: dict[int, Conflict] = {}  # by identity, as two transfers can be equal
+    causes: dict[int, LostAxis] = {}  # by identity, as two transfers can be equal
     for axis, transfers in by_axis.items():
         for transfer, conflict in _blame_along(view, ties, axis, transfers):
             causes.setdefault(id(transfer), conflict)
-    blamed: dict[Conflict, list[Transfer]] = defaultdict(list)
+    blamed: dict[LostAxis, list[Transfer]] = defaultdict(list)
     for transfer in view.total.transfers:
         if cause := causes.get(id(transfer)):
             blamed[cause].append(transfer)
@@ -56,7 +56,7 @@ def blame_conflicts(view: ProgramView) -> dict[Conflict, list[Transfer]]:
 
 def _blame_along(
     view: ProgramView, ties: dict[Value, list[Value]], axis: str, transfers: list[Transfer]
-) -> Iterator[tuple[Transfer, Conflict]]:
+) -> Iterator[tuple[Transfer, LostAxis]]:
     dear = [transfer for transfer in transfers if not _moves_the_lesser(transfer)]
     if not dear:
         return
@@ -86,7 +86,7 @@ def _blame_along(
             yield transfer, cause
 
 
-def _conflict_at(view: ProgramView, op: Op, axis: str) -> Conflict | None:
+def _conflict_at(view: ProgramView, op: Op, axis: str) -> LostAxis | None:
     """A constraint is no conflict: the user asked for it."""
     rule = None if op.name in MOVES or not op.results else view.rule(op)
     if rule is None:
@@ -99,7 +99,7 @@ def _conflict_at(view: ProgramView, op: Op, axis: str) -> Conflict | None:
         # With no rival, an axis that leaves a summed or gathered dimension has lost to nobody.
         is_contested = winner or all(rule.factors[factor].kind == Kind.PASS_THROUGH for factor in factors)
         if factors and not factors & kept and is_contested:
-            return Conflict(op, axis, operand, winner, op.results[0])
+            return LostAxis(op, axis, operand, winner, op.results[0])
     return None
 
 

@@ -14,7 +14,7 @@ from shardfold.passes.partitioning.strategies.reduction import TOP_K
 from shardfold.passes.partitioning.strategy import compute_seconds
 from shardfold.passes.partitioning.trace import Compute
 from shardfold.passes.partitioning.xla.partitioner import must_be_whole
-from shardfold.passes.report.conflicts import Conflict, blame_conflicts
+from shardfold.passes.report.conflicts import LostAxis, blame_conflicts
 from shardfold.passes.report.program_view import ProgramView, grouped
 from shardfold.passes.report.proposals import Lead, moved_aside, reversed_conflict, split_further
 from shardfold.passes.report.records import Finding, FindingKind, TensorGroup, axes_text, layout_text
@@ -66,7 +66,7 @@ def _missing_rules(view: ProgramView) -> Iterator[Finding]:
         op, members = alike[0], set(alike)
         title = f"{op.signature.label} has no sharding rule"
         detail = "Its operands are gathered, and every device runs all of it. Give it a rule, or a shard_map."
-        tensor = view.placement((*op.results, *op.operands)[0])
+        tensor = view.sharded((*op.results, *op.operands)[0])
         finding = Finding(FindingKind.MISSING_RULE, title, detail, view.origin_of_all(alike), tensor, len(alike))
         yield _priced(finding, [transfer for transfer in view.total.transfers if transfer.op in members])
 
@@ -87,7 +87,7 @@ def _local_troubles(view: ProgramView) -> Iterator[Lead]:
         members = list(dict.fromkeys(transfer.op for transfer in transfers))
         origin = view.origin_of_all(members)
         title, detail = _WORDING[kind](origin.op, first)
-        finding = Finding(kind, title, detail, origin, view.placement(first.value, first.source), len(members))
+        finding = Finding(kind, title, detail, origin, view.sharded(first.value, first.source), len(members))
         results = [op.results[0] for op in members if op.results and op.signature is first.op.signature]
         yield Lead(_priced(finding, transfers), results, moved_aside(view, first.op, first.collective.axes))
 
@@ -133,19 +133,19 @@ _WORDING: Mapping[FindingKind, Callable[[str, Transfer], tuple[str, str]]] = {
 
 
 def _lost_axes(view: ProgramView) -> Iterator[Lead]:
-    def likeness(conflict: Conflict) -> tuple[object, ...]:
+    def likeness(conflict: LostAxis) -> tuple[object, ...]:
         values = (conflict.loser, conflict.result)
         return view.likeness(conflict.op), conflict.axis, *[(value.type, layout_of(value)) for value in values]
 
     def described(value: Value) -> str:
-        tensor = view.placement(value)
+        tensor = view.sharded(value)
         return f"{tensor.label} ({tensor.type} as {layout_text(tensor.layout)})"
 
     # A conflict whose whole cost has a finding of its own adds nothing.
     blamed = {c: caused for c, caused in blame_conflicts(view).items() if not all(_trouble(view, t) for t in caused)}
     for alike in grouped(blamed, likeness):
         first, transfers = alike[0], [transfer for conflict in alike for transfer in blamed[conflict]]
-        origin, result = view.origin_of_all(each.op for each in alike), view.placement(first.result)
+        origin, result = view.origin_of_all(each.op for each in alike), view.sharded(first.result)
         rival = described(first.winner) if first.winner else "a later use of the result"
         elsewhere = len({transfer.op for transfer in transfers}.difference(conflict.op for conflict in alike))
         spreading = f" Other values follow it, and so cause collectives at {counted(elsewhere, 'more op')}."
@@ -169,7 +169,7 @@ def _repeated_compute(view: ProgramView) -> Iterator[Lead]:
         alike, site, strategy = [task.op for task in same], same[0].decision.site, same[0].decision.strategy
         op, used = alike[0], tuple({axis: None for layout in strategy.layouts for axes in layout for axis in axes})
         if (copies := view.copies(op.results[0], used)) > 1:
-            manual = view.placement(op.results[0]).manual_axes
+            manual = view.sharded(op.results[0]).manual_axes
             idle = tuple(axis for axis in without_axes(total.mesh.axes, used) if axis.name not in manual)
             seconds = compute_seconds(site, strategy, total.hardware) * view.times(op) * len(alike)
             wasteful.append((idle, seconds * (1 - 1 / copies), alike))
@@ -178,7 +178,7 @@ def _repeated_compute(view: ProgramView) -> Iterator[Lead]:
         members = [op for entry in same_axes for op in entry[2]]
         count, origin = len(members), view.origin_of_all([dearest[0], *members])
         values = [op.results[0] for op in dearest]
-        result = view.placement(values[0])
+        result = view.sharded(values[0])
         title = f"{total_size(idle)} devices along {axes_text(idle)} repeat the same {origin.op}"
         detail = (
             f"That leaves {counted(count, 'product')} unsplit along it. The dearest makes {result.type} as"
@@ -210,7 +210,7 @@ def _padded(view: ProgramView) -> Iterator[Finding]:
         held = sum(each.local_bytes for each in members if each.start <= view.total.memory.peak_step <= each.end)
         detail = f"XLA pads it to {padded}, and masks or moves the padding. Pad it yourself, or split another one."
         values = list(dict.fromkeys(buffer.value for buffer in members))
-        origin, tensor = view.origin_of_all(values), view.placement(first.value, first.layout)
+        origin, tensor = view.origin_of_all(values), view.sharded(first.value, first.layout)
         finding = Finding(FindingKind.UNEVEN, _does_not_divide(size, axes), detail, origin, tensor, len(values))
         yield finding._replace(wasted_memory_bytes=round(held * (1 - size / padded)))
 
@@ -219,7 +219,7 @@ def _trimmed(view: ProgramView, annotated: Mapping[Value, Layout]) -> Iterator[F
     uneven = [(dim, value) for value, layout in annotated.items() for dim in _uneven_dims(value, layout)]
     for entries in grouped(uneven, lambda entry: entry[0]):
         dim, first = entries[0]
-        tensor = view.placement(first)
+        tensor = view.sharded(first)
         detail = (
             f"Arguments must split evenly, so {tensor.label} is {layout_text(tensor.layout)} and not"
             f" {layout_text(annotated[first])}. Pad it, or split another dimension."

@@ -7,12 +7,12 @@ from shardfold.dialect.axes import Axes
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
-from shardfold.passes.report.records import CollectiveGroup, Costs, Origin, Placement, Remedy, axes_text
+from shardfold.passes.report.records import Assessment, CollectiveGroup, OpOrigin, Remedy, ShardedValue, axes_text
 
 Json = dict[str, Any]
 
 
-def json_form(costs: Costs, baseline: Costs | None = None) -> Json:
+def json_form(costs: Assessment, baseline: Assessment | None = None) -> Json:
     form = {
         "format_version": 1,
         "hardware": costs.hardware.name,
@@ -62,7 +62,7 @@ def json_form(costs: Costs, baseline: Costs | None = None) -> Json:
     return form
 
 
-def _totals(costs: Costs) -> Json:
+def _totals(costs: Assessment) -> Json:
     return {
         "mesh": {axis.name: axis.size for axis in costs.mesh.axes},
         "sent_bytes": costs.sent_bytes,
@@ -122,7 +122,7 @@ def _price(times: float, sent_bytes: float, seconds: float) -> Json:
     return {"times": times, "sent_bytes": sent_bytes, "seconds": _rounded(seconds)}
 
 
-def _origin(origin: Origin) -> Json:
+def _origin(origin: OpOrigin) -> Json:
     return {
         "op": origin.op,
         "source": origin.source and str(origin.source),
@@ -130,7 +130,7 @@ def _origin(origin: Origin) -> Json:
     }
 
 
-def _tensor(tensor: Placement) -> Json:
+def _tensor(tensor: ShardedValue) -> Json:
     return {
         "value": tensor.value,
         "argument": tensor.argument,

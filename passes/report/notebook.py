@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from html import escape
 
 from shardfold.passes.report import wording
-from shardfold.passes.report.records import Costs
+from shardfold.passes.report.records import Assessment
 
 _MOST_ROWS = 20
 
 
-def notebook_html(costs: Costs, baseline: Costs | None) -> str:
+def notebook_html(costs: Assessment, baseline: Assessment | None) -> str:
     totals = [(total.label, total.text, total.remark) for total in wording.totals(costs, baseline)]
     parts = [_tag("h4", wording.heading(costs)), _table(totals)]
     parts += [_tag("p", f"Note: {notice}") for notice in wording.notices(costs, baseline)]

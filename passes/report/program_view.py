@@ -18,7 +18,7 @@ from shardfold.passes.graph.nodes import Block, Call, Function, Graph, ManualCom
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.graph.trips import trip_count
 from shardfold.passes.partitioning.sites import tensor_of
-from shardfold.passes.report.records import Origin, Placement
+from shardfold.passes.report.records import OpOrigin, ShardedValue
 from shardfold.passes.shardy.exporting.reshards import layout_of
 from shardfold.passes.shardy.propagation.projection import Projection
 
@@ -46,13 +46,13 @@ class ProgramView:
         # An inlined op keeps its handle, but is named as in the function that it came from.
         self._as_read = {id(op.handle): op for function in graph.source_functions for op in function.source_ops}
 
-    def origin(self, subject: Op | Value) -> Origin:
+    def origin(self, subject: Op | Value) -> OpOrigin:
         if isinstance(subject, Value):
             subject = original_of(subject)
             subject = subject.op or subject
-        return Origin("argument" if isinstance(subject, Value) else _label(subject), self._place(subject))
+        return OpOrigin("argument" if isinstance(subject, Value) else _label(subject), self._place(subject))
 
-    def origin_of_all(self, subjects: Iterable[Op | Value]) -> Origin:
+    def origin_of_all(self, subjects: Iterable[Op | Value]) -> OpOrigin:
         first, *others = map(self.origin, subjects)
         return first.joined(others)
 
@@ -73,9 +73,9 @@ class ProgramView:
         is_source = origin.source and origin.source.file != self._file_name
         return origin if origin.source and is_source and not _MODULE_FILE.search(origin.source.file) else origin.op
 
-    def placement(self, value: Value, layout: Layout | None = None) -> Placement:
+    def sharded(self, value: Value, layout: Layout | None = None) -> ShardedValue:
         layout = layout_of(value) if layout is None else layout
-        return Placement(
+        return ShardedValue(
             self._names.of(self._before_inlining(original_of(value))),
             self._names.argument_name(value),
             str(value.type),

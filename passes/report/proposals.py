@@ -7,7 +7,7 @@ from shardfold.dialect.axes import Axes, total_size
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.graph.nodes import Op, Value
-from shardfold.passes.report.conflicts import Conflict
+from shardfold.passes.report.conflicts import LostAxis
 from shardfold.passes.report.program_view import ProgramView
 from shardfold.passes.report.records import Finding
 from shardfold.passes.shardy.exporting.reshards import layout_of
@@ -19,7 +19,7 @@ class Lead(NamedTuple):
     layouts: Sequence[Layout] = ()  # the likeliest first
 
 
-def reversed_conflict(view: ProgramView, conflict: Conflict) -> list[Layout]:
+def reversed_conflict(view: ProgramView, conflict: LostAxis) -> list[Layout]:
     """The result's layout, had the loser kept the axis."""
     op, rule = conflict.op, view.rule(conflict.op)
     assert rule

@@ -17,14 +17,14 @@ from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.partitioning.collectives import CollectiveKind
 
 
-class Origin(NamedTuple):
+class OpOrigin(NamedTuple):
     """Where in the program something happens."""
 
     op: str  # its name, or "argument"
     source: Place | None
     other_sources: tuple[Place, ...] = ()  # if it stands for several ops: one place on each further line
 
-    def joined(self, others: Iterable["Origin"]) -> "Origin":
+    def joined(self, others: Iterable["OpOrigin"]) -> "OpOrigin":
         """Also names the lines of the others."""
         places = {place for each in (self, *others) for place in (each.source, *each.other_sources) if place}
         lines = {(place.file, place.line): place for place in sorted(places, reverse=True)}
@@ -33,7 +33,7 @@ class Origin(NamedTuple):
         return self._replace(other_sources=tuple(sorted(lines.values())))
 
 
-class Placement(NamedTuple):
+class ShardedValue(NamedTuple):
     """A value in one layout."""
 
     value: str  # as `explain` takes it
@@ -57,8 +57,8 @@ class CollectiveGroup(NamedTuple):
     kind: CollectiveKind
     axes: Axes
     cause: Cause
-    origin: Origin
-    tensor: Placement  # before it moves
+    origin: OpOrigin
+    tensor: ShardedValue  # before it moves
     target: Layout
     count_in_program: int
     times: int  # all runs of all of them
@@ -69,8 +69,8 @@ class CollectiveGroup(NamedTuple):
 class TensorGroup(NamedTuple):
     """Tensors that are alike. The tensor is that of the first."""
 
-    origin: Origin
-    tensor: Placement
+    origin: OpOrigin
+    tensor: ShardedValue
     count_in_program: int
 
     @property
@@ -94,7 +94,7 @@ class FindingKind(enum.StrEnum):
 class Remedy(NamedTuple):
     """A constraint on an op's result, and what the whole program saves by it."""
 
-    origin: Origin
+    origin: OpOrigin
     type: str
     layout: Layout
     saved_seconds: float
@@ -109,8 +109,8 @@ class Finding(NamedTuple):
     kind: FindingKind
     title: str
     detail: str
-    origin: Origin
-    tensor: Placement  # the value to ask `explain` about
+    origin: OpOrigin
+    tensor: ShardedValue  # the value to ask `explain` about
     count_in_program: int
     seconds: float = 0
     sent_bytes: int = 0
@@ -123,11 +123,11 @@ class MemorySample(NamedTuple):
 
     step: int
     held_bytes: int
-    origin: Origin
+    origin: OpOrigin
 
 
 @dataclass(frozen=True, repr=False)
-class Costs:
+class Assessment:
     """Every list is sorted, dearest first."""
 
     name: str | None  # of the input file
@@ -143,8 +143,8 @@ class Costs:
     tensors_at_peak: tuple[TensorGroup, ...]
     memory: tuple[MemorySample, ...]  # in program order
     assumed_trips: int
-    unbounded_loops: tuple[Origin, ...]
-    capped_loops: tuple[Origin, ...]  # that may stop early, and were counted at their cap
+    unbounded_loops: tuple[OpOrigin, ...]
+    capped_loops: tuple[OpOrigin, ...]  # that may stop early, and were counted at their cap
     compiled: Compiled | None = None  # the compiler's own figures, if they were asked for
 
     @property

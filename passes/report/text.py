@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from shardfold.dialect.diagnostics import printable
 from shardfold.passes.report import wording
-from shardfold.passes.report.records import Costs
+from shardfold.passes.report.records import Assessment
 
 Style = Callable[[str, str], str]
 """Decorates a text, given its role: `heading`, `title`, `notice` or `aside`."""
@@ -15,7 +15,9 @@ _TABLE_WIDTH = 120
 DEFAULT_TOP = 8
 
 
-def report_text(costs: Costs, baseline: Costs | None, top: int = DEFAULT_TOP, style: Style | None = None) -> str:
+def report_text(
+    costs: Assessment, baseline: Assessment | None, top: int = DEFAULT_TOP, style: Style | None = None
+) -> str:
     """`top` is the number of findings, and of rows in each table."""
     lines = [*_summary(costs, baseline), *_findings(costs, top)]
     for table in wording.tables(costs, baseline):
@@ -28,7 +30,7 @@ def report_text(costs: Costs, baseline: Costs | None, top: int = DEFAULT_TOP, st
 _Lines = Iterator[tuple[str, str]]  # each with its role, if it has one
 
 
-def _summary(costs: Costs, baseline: Costs | None) -> _Lines:
+def _summary(costs: Assessment, baseline: Assessment | None) -> _Lines:
     yield "heading", wording.heading(costs)
     for label, text, remark, _ in wording.totals(costs, baseline):
         yield "", f"  {label:<18} {text:>11}   {remark}".rstrip()
@@ -36,7 +38,7 @@ def _summary(costs: Costs, baseline: Costs | None) -> _Lines:
         yield "notice", f"note: {notice}"
 
 
-def _findings(costs: Costs, top: int) -> _Lines:
+def _findings(costs: Assessment, top: int) -> _Lines:
     yield "", ""
     yield "heading", _counting("Findings", len(costs.findings), top) if costs.findings else "No findings"
     for number, finding in enumerate(costs.findings[:top], 1):

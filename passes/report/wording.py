@@ -10,12 +10,12 @@ from shardfold.dialect.units import format_bytes, format_flops, format_seconds
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
 from shardfold.passes.report.records import (
+    Assessment,
     CollectiveGroup,
-    Costs,
     Finding,
-    Origin,
-    Placement,
+    OpOrigin,
     Remedy,
+    ShardedValue,
     axes_text,
     layout_text,
 )
@@ -36,7 +36,7 @@ class Figure(NamedTuple):
 
 class Row(NamedTuple):
     cells: tuple[Figure | str, ...]
-    tensor: Placement | None
+    tensor: ShardedValue | None
 
 
 class Table(NamedTuple):
@@ -53,13 +53,13 @@ class Total(NamedTuple):
     change: int = 0  # 1 if it is above the baseline's, and -1 if below
 
 
-def heading(costs: Costs) -> str:
+def heading(costs: Assessment) -> str:
     mesh = costs.mesh._replace(axes=tuple(axis for axis in costs.mesh.axes if axis.size > 1))
     devices = f"{mesh.device_count:,} devices ({mesh})" if mesh.axes else "one device"
     return f"Per device and step, on {devices}, assuming {costs.hardware.name} hardware"
 
 
-def totals(costs: Costs, baseline: Costs | None) -> list[Total]:
+def totals(costs: Assessment, baseline: Assessment | None) -> list[Total]:
     def total(label: str, field: str, written: Callable[[float], str], remark: str) -> Total:
         amount = getattr(costs, field)
         if baseline is None:
@@ -82,7 +82,7 @@ def totals(costs: Costs, baseline: Costs | None) -> list[Total]:
     ]
 
 
-def _compiled_totals(costs: Costs, baseline: Costs | None) -> Iterator[Total]:
+def _compiled_totals(costs: Assessment, baseline: Assessment | None) -> Iterator[Total]:
     if not costs.compiled:
         return
     other = baseline.compiled if baseline else costs
@@ -135,7 +135,7 @@ def compiled_table(compiled: Compiled) -> Table:
     return Table(f"Collectives from {compiled.compiler}", header, rows)
 
 
-def notices(costs: Costs, baseline: Costs | None) -> list[str]:
+def notices(costs: Assessment, baseline: Assessment | None) -> list[str]:
     found = []
     if loops := costs.unbounded_loops + (baseline.unbounded_loops if baseline else ()):
         found.append(
@@ -156,11 +156,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def origin_text(origin: Origin) -> str:
+def origin_text(origin: OpOrigin) -> str:
     return f"{origin.op}, {_line(origin)}" if origin.source else origin.op
 
 
-def _line(origin: Origin) -> str:
+def _line(origin: OpOrigin) -> str:
     """Such as `model.py:17, 25, layers.py:8 and 2 more lines`."""
     places = [place for place in (origin.source, *origin.other_sources) if place]
 
@@ -173,7 +173,7 @@ def _line(origin: Origin) -> str:
     return f"{text} and {counted(len(places) - _MOST_LINES, 'more line')}" if places[_MOST_LINES:] else text
 
 
-def _lines(origins: Sequence[Origin]) -> str:
+def _lines(origins: Sequence[OpOrigin]) -> str:
     named = ", ".join(_line(origin) or "an unknown place" for origin in origins[:3])
     return f"{named}, ..." if origins[3:] else named
 
@@ -183,7 +183,7 @@ def finding_place(finding: Finding) -> str:
     return origin_text(finding.origin) + others
 
 
-def finding_price(finding: Finding, costs: Costs) -> str:
+def finding_price(finding: Finding, costs: Assessment) -> str:
     parts = []
     if finding.seconds:
         parts.append(f"{format_seconds(finding.seconds)}, {finding.seconds / costs.step_seconds:.0%} of the step")
@@ -208,14 +208,14 @@ def remedy_text(remedy: Remedy) -> str:
     return f"Constrain {where}. As modelled, that {' and '.join(effects)}:"
 
 
-def explain_command(finding: Finding, costs: Costs) -> str:
+def explain_command(finding: Finding, costs: Assessment) -> str:
     if costs.name is None:
         return f"shardfold.explain(module, {finding.tensor.value!r})"
     guard = ["--"] if costs.name.startswith("-") and costs.name != "-" else []
     return shlex.join(["shardfold", "explain", *guard, costs.name, finding.tensor.value])
 
 
-def tables(costs: Costs, baseline: Costs | None) -> list[Table]:
+def tables(costs: Assessment, baseline: Assessment | None) -> list[Table]:
     """Those that have rows."""
     header = ("Time", "Sent", "Runs", "Collective", "Over", "Cause", "Tensor", "Layout", "Op", "Source")
     differing = [_collective_row(*change, signed=True) for change in changes(costs, baseline)] if baseline else []
@@ -249,7 +249,7 @@ def tables(costs: Costs, baseline: Costs | None) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def _manual(tensor: Placement) -> str:
+def _manual(tensor: ShardedValue) -> str:
     """Without it, such a layout would read as replicated."""
     return " in a shard_map" if tensor.manual_axes else ""
 

@@ -15,7 +15,7 @@ from shardfold.dialect.units import parse_seconds
 from shardfold.passes.cost.hardware import Hardware, find_hardware, parse_bytes
 from shardfold.passes.report.analysis import analyze
 from shardfold.passes.report.compiled import with_compiled
-from shardfold.passes.report.records import Costs
+from shardfold.passes.report.records import Assessment
 from shardfold.passes.report.text import DEFAULT_TOP, report_text
 from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 from shardfold.tools.budgets import budgets_of
@@ -80,7 +80,7 @@ def report(
     except ShardfoldError as error:
         raise click.UsageError(error.args[0]) from None
 
-    def costs_of(path: str) -> Costs:
+    def costs_of(path: str) -> Assessment:
         module = options.read_input(path)
         costs = analyze(module.operation, ExtendedRuleBook(rules), hardware, trips, path)
         return with_compiled(costs, module.operation, memory) if compile else costs

@@ -9,7 +9,7 @@ import jinja2
 from shardfold.dialect.axes import Axes, Axis
 from shardfold.dialect.units import format_bytes
 from shardfold.passes.report import wording
-from shardfold.passes.report.records import Costs, Placement, axes_text, layout_text
+from shardfold.passes.report.records import Assessment, ShardedValue, axes_text, layout_text
 from shardfold.tools.budgets import Budget
 
 _MOST_FINDINGS = 50
@@ -17,7 +17,7 @@ _MOST_ROWS = 500  # browsers lay out large tables slowly; the JSON has every row
 _BREAK = re.compile(r"(?<=[/*\]])(?=[^\s,])")  # where a long path, layout or name may wrap, besides at spaces
 
 
-def render_page(costs: Costs, baseline: Costs | None, budgets: Sequence[Budget] = ()) -> str:
+def render_page(costs: Assessment, baseline: Assessment | None, budgets: Sequence[Budget] = ()) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -51,7 +51,7 @@ def render_page(costs: Costs, baseline: Costs | None, budgets: Sequence[Budget] 
     )
 
 
-def _memory_limits(costs: Costs, budgets: Sequence[Budget]) -> list[dict[str, Any]]:
+def _memory_limits(costs: Assessment, budgets: Sequence[Budget]) -> list[dict[str, Any]]:
     """Those near enough to the peak to leave the curve its room."""
     limits = [("capacity", "device memory", costs.hardware.memory)]
     limits += [("budget", each.option, each.limit) for each in budgets if each.option == "--memory"]
@@ -62,7 +62,7 @@ def _memory_limits(costs: Costs, budgets: Sequence[Budget]) -> list[dict[str, An
     ]
 
 
-def _drawing(tensor: Placement) -> dict[str, Any]:
+def _drawing(tensor: ShardedValue) -> dict[str, Any]:
     """What the script needs to work out which device holds which shard."""
     mesh = [axis for axis in tensor.mesh.axes if axis.size > 1]
     names = [axis.name for axis in mesh]

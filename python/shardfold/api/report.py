@@ -14,16 +14,16 @@ from shardfold.passes.report.analysis import analyze
 from shardfold.passes.report.compiled import with_compiled
 from shardfold.passes.report.json_form import json_form
 from shardfold.passes.report.notebook import notebook_html
-from shardfold.passes.report.records import Costs
+from shardfold.passes.report.records import Assessment
 from shardfold.passes.report.text import report_text
 from shardfold.passes.shardy.rule_coverage import ExtendedRuleBook
 
 
 @dataclass(frozen=True, repr=False)
-class Report(Costs):
+class Report(Assessment):
     """What a module costs per device and step, and why. Print it, or read its fields."""
 
-    baseline: Costs | None = None  # the costs of the module that it is compared with
+    baseline: Assessment | None = None  # the costs of the module that it is compared with
 
     def __repr__(self) -> str:
         return report_text(self, self.baseline)
@@ -66,7 +66,7 @@ def report(
         raise ShardfoldError(f"trips is {trips!r}, but must be a whole number, at least 1")
     assumed = find_hardware(hardware, topology, slices)
 
-    def costs_of(source: ir.Module) -> Costs:
+    def costs_of(source: ir.Module) -> Assessment:
         copy = copy_of(source)
         costs = analyze(copy.operation, ExtendedRuleBook(rules), assumed, trips)
         return with_compiled(costs, copy.operation) if compile else costs
