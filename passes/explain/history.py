@@ -62,7 +62,7 @@ class History(Observer):
         self._annotations = {value: value.sharding for value in network.graph.values() if value.sharding}
 
     def step(self, op: Op, sweep: int, state: State) -> None:
-        for slot, _ in op.stepper.outcome(state, sweep).writes:
+        for slot, _ in op.stepper.effect(state, sweep).writes:
             self._times[self.holder(op.slots[slot])].append(len(self._steps))
         self._steps.append((op, op.stepper, sweep, state))
 

@@ -8,10 +8,10 @@ from shardfold.dialect.bindings import ir, passmanager
 from shardfold.dialect.diagnostics import ShardfoldError, emit_warning
 from shardfold.dialect.ops import MODULE
 from shardfold.passes.pipeline.declaration import Pass
-from shardfold.passes.pipeline.steps import Step
+from shardfold.passes.pipeline.steps import Stage
 
 
-def add_steps(manager: passmanager.PassManager, steps: Iterable[Step]) -> None:
+def add_steps(manager: passmanager.PassManager, steps: Iterable[Stage]) -> None:
     anchor = str(manager).partition("(")[0]
     if anchor not in (MODULE, "any"):
         raise ShardfoldError(f"the pass manager must run on '{MODULE}', not on '{anchor}'")

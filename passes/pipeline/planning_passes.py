@@ -28,7 +28,7 @@ class Plan(PlanOptions, Pass):
     name = "shardfold-plan"
 
     def run(self, module: ir.Operation, warn: Warn) -> None:
-        from shardfold.passes.pipeline.verbs.search import plan_module
+        from shardfold.passes.pipeline.verbs.plan import plan_module
 
         for notice in plan_module(module, self).notices:
             warn(notice, module.location)

@@ -12,7 +12,7 @@ from shardfold.passes.pipeline.registry import PASSES
 from shardfold.passes.pipeline.syntax import Element, parse_options, parse_pipeline
 
 # One of our passes, or one of jaxlib's, nested so that it can be added to a pass manager on a module.
-Step = Pass | Element
+Stage = Pass | Element
 Known = Mapping[str, type[Pass]]
 
 _UNKNOWN = "does not refer to a registered pass"
@@ -46,7 +46,7 @@ def _resolve_native(element: Element, context: ir.Context, other_names: Iterable
     return element
 
 
-def resolve(element: Element, context: ir.Context, other_names: Iterable[str] = (), known: Known = PASSES) -> Step:
+def resolve(element: Element, context: ir.Context, other_names: Iterable[str] = (), known: Known = PASSES) -> Stage:
     """`other_names` are what else the user may have meant, should the name be unknown."""
     if not "".join(str(element).split()).isprintable():
         raise ShardfoldError(f"the pass {str(element)!r} has a character that cannot be printed")
@@ -57,7 +57,7 @@ def resolve(element: Element, context: ir.Context, other_names: Iterable[str] = 
     return _resolve_native(element, context, [*known, *other_names])
 
 
-def resolve_pipeline(text: str, context: ir.Context, known: Known = PASSES) -> list[Step]:
+def resolve_pipeline(text: str, context: ir.Context, known: Known = PASSES) -> list[Stage]:
     """The outermost `builtin.module(...)` stands for the module itself, and may be left out."""
     elements = parse_pipeline(text)
     if all(element.anchors[:1] in ((MODULE,), ("any",)) for element in elements):

@@ -34,7 +34,7 @@ _ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL, _MOST_REVERSALS = 0.92, 0.1, 3
 _WORK = 400_000  # ops to be propagated in all; each prediction takes the whole program
 _WILFUL = CONTRACTIONS | {GATHER, ops.SCATTER}  # ops that XLA partitions by heuristics of its own
 
-_Costs = dict[tuple[int, int | None], float]
+_SecondsByOperand = dict[tuple[int, int | None], float]
 """Seconds, by the position of an op and the index of its operand, if any."""
 
 
@@ -196,10 +196,10 @@ def _large(pins: list[Pin]) -> list[Pin]:
     return [pin for pin, size in sizes.items() if size * 50 >= largest]
 
 
-def _costs_by_operand(total: Estimate, program: list[Op]) -> _Costs:
+def _costs_by_operand(total: Estimate, program: list[Op]) -> _SecondsByOperand:
     """Charges each transfer to the operand of the original program that it serves, or else to the op."""
     positions = {op: position for position, op in enumerate(program)}
-    costs: _Costs = defaultdict(float)
+    costs: _SecondsByOperand = defaultdict(float)
     for transfer in total.transfers:
         op = transfer.op
         index = op.operands.index(transfer.value) if transfer.value in op.operands else None

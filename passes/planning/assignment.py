@@ -6,7 +6,7 @@ from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.graph.nodes import Block, Op, Use, Value
 from shardfold.passes.partitioning.plan import Plan, Waypoint
 from shardfold.passes.partitioning.xla.partitioner import partition
-from shardfold.passes.planning.choices import Flow, Link
+from shardfold.passes.planning.choices import Delivery, Flow
 from shardfold.passes.planning.model import Model
 from shardfold.passes.planning.variables import Port, is_tied
 
@@ -19,9 +19,9 @@ def assign(model: Model, labels: list[int]) -> tuple[Plan, Deciders]:
     choices, port = model.variables.choices, model.variables.port
     for flow in choices.flows.values():
         assigner.produce(flow)
-    for link in choices.links:
-        if not is_tied(link):
-            assigner.deliver(link)
+    for delivery in choices.deliveries:
+        if not is_tied(delivery):
+            assigner.deliver(delivery)
     for result, holder in choices.results:
         assigner.shardings[result] = assigner.sharding_at(port(holder, 0))
     for value, user, slot in choices.constant_uses:
@@ -46,27 +46,27 @@ class _Assigner:
         source, first = self.port(flow.source, flow.slot), None
         if flow.hub:
             first = self.port(flow.hub, 0)
-        elif flow.links:
-            first = self.port(flow.links[0].target, flow.links[0].slot)
+        elif flow.deliveries:
+            first = self.port(flow.deliveries[0].target, flow.deliveries[0].slot)
         self.shardings[flow.value] = sharding = self.produced(source, first)
         self.deciders[flow.value, self.sharding_at(source).layout] = source
         # Where no copy is made, it is the users' layout that keeps the value this large.
-        serves_first = first and not any(map(is_tied, flow.links)) and self.sharding_at(first) is sharding
+        serves_first = first and not any(map(is_tied, flow.deliveries)) and self.sharding_at(first) is sharding
         self.deciders[flow.value, sharding.layout] = first if first and serves_first and flow.value.op else source
 
-    def deliver(self, link: Link) -> None:
-        flow, route = link.flow, list[Waypoint]()
+    def deliver(self, delivery: Delivery) -> None:
+        flow, route = delivery.flow, list[Waypoint]()
         if flow.hub:  # outside any loop that the user is in
             self.extend(route, flow, self.port(flow.hub, 0), flow.value.block)
-        self.extend(route, flow, self.port(link.target, link.slot), link.user.block)
+        self.extend(route, flow, self.port(delivery.target, delivery.slot), delivery.user.block)
         if route:
-            self.routes[link.user, link.index] = tuple(route)
+            self.routes[delivery.user, delivery.index] = tuple(route)
 
     def extend(self, route: list[Waypoint], flow: Flow, goal: Port, block: Block) -> None:
         own, wanted = self.shardings[flow.value], self.sharding_at(goal)
         if (start := route[-1].sharding if route else own) is wanted:
             return
-        for layout in self.model.router.route(flow.source.site.tensors[flow.slot], start.layout, wanted.layout):
+        for layout in self.model.routes.route(flow.source.site.tensors[flow.slot], start.layout, wanted.layout):
             if layout == own.layout:
                 route.clear()
             else:

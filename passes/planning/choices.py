@@ -43,7 +43,7 @@ class Choice:
         self.site, self.op, self.times, self.demand = site, op, times, demand
         self.is_boundary = False  # an input or output of the program, where frameworks cannot spell sub-axes
         self.is_key = False  # a boundary whose last dimension JAX may hide, and so cannot split
-        self.inputs: list[Link] = []
+        self.inputs: list[Delivery] = []
         self.outputs: list[Flow] = []
         self.fold = self  # the first of the choices that repeat this one, a layer apart
         self.variable = 0  # of the solver
@@ -54,15 +54,15 @@ class Choice:
 class Flow:
     """A value, from the choice that makes it to those that use it."""
 
-    __slots__ = ("hub", "links", "slot", "source", "times", "value")
+    __slots__ = ("deliveries", "hub", "slot", "source", "times", "value")
 
     def __init__(self, value: Value, source: Choice, slot: int, times: int) -> None:
         self.value, self.source, self.slot, self.times = value, source, slot, times
-        self.links: list[Link] = []
+        self.deliveries: list[Delivery] = []
         self.hub: Choice | None = None  # a layout that several users reach once, and go on from
 
 
-class Link:
+class Delivery:
     """One use of a value."""
 
     __slots__ = ("flow", "index", "slot", "target", "times", "user")
@@ -86,7 +86,7 @@ class Choices:
         self.rules, self.demands, self.assumed_trips = rules, demands, assumed_trips
         self.all: list[Choice] = []
         self.flows: dict[Value, Flow] = {}
-        self.links: list[Link] = []  # in text order
+        self.deliveries: list[Delivery] = []  # in text order
         self.constant_uses: list[tuple[Value, Choice, int]] = []
         self.results: list[tuple[Value, Choice]] = []  # the function results, and what decides their layouts
         self._sites: dict[object, Site] = {}
@@ -122,15 +122,15 @@ class Choices:
     def _feed(self, user: Op, holders: Sequence[Choice | None], times: int) -> None:
         for index, holder in enumerate(holders):
             if holder:
-                self._link(user, index, holder, 0, times)
+                self._deliver(user, index, holder, 0, times)
 
-    def _link(self, user: Op, index: int, target: Choice, slot: int, times: int) -> None:
+    def _deliver(self, user: Op, index: int, target: Choice, slot: int, times: int) -> None:
         value = user.operands[index]
         if flow := self.flows.get(value):
-            link = Link(flow, target, slot, user, index, times)
-            flow.links.append(link)
-            target.inputs.append(link)
-            self.links.append(link)
+            delivery = Delivery(flow, target, slot, user, index, times)
+            flow.deliveries.append(delivery)
+            target.inputs.append(delivery)
+            self.deliveries.append(delivery)
         elif value in self._constants:
             self.constant_uses.append((value, target, slot))
 
@@ -180,7 +180,7 @@ class Choices:
                 choice = Choice(self.site(op), op, times)
                 self.all.append(choice)
                 for index in tensors:
-                    self._link(op, index, choice, index, times)
+                    self._deliver(op, index, choice, index, times)
                 for value in results:
                     flows[value] = flow = Flow(value, choice, len(op.operands) + value.index, times)
                     choice.outputs.append(flow)

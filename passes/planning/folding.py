@@ -102,13 +102,13 @@ class _Folder:
             if left.slot == right.slot:
                 yield left.flow.source, right.flow.source
         for ours, theirs in zip(one.outputs, other.outputs):
-            if len(ours.links) == 1 == len(theirs.links):
-                yield ours.links[0].target, theirs.links[0].target
+            if len(ours.deliveries) == 1 == len(theirs.deliveries):
+                yield ours.deliveries[0].target, theirs.deliveries[0].target
                 continue
             users: dict[object, tuple[list[Choice], list[Choice]]] = defaultdict(lambda: ([], []))
             for side, flow in enumerate((ours, theirs)):
-                for link in flow.links:
-                    users[self.labels.get(link.target), link.slot][side].append(link.target)
+                for delivery in flow.deliveries:
+                    users[self.labels.get(delivery.target), delivery.slot][side].append(delivery.target)
             for lefts, rights in users.values():
                 if len(lefts) == len(rights):
                     yield from zip(lefts, rights)

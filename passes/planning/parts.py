@@ -12,7 +12,7 @@ from shardfold.dialect.sharding import Layout
 MAX_PARTS = 4
 """An op with F factors has up to (F + 1) ** parts strategies."""
 
-Placement = tuple[tuple[int, ...], ...]
+Arrangement = tuple[tuple[int, ...], ...]
 """A layout or an assignment in terms of parts: the numbers of those on each dimension or factor, major first."""
 
 
@@ -27,8 +27,8 @@ class Parts(NamedTuple):
     def axes(self, numbers: tuple[int, ...]) -> Axes:
         return merged(axis for number in numbers for axis in self.parts[number])
 
-    def layout(self, placement: Placement) -> Layout:
-        return tuple(map(self.axes, placement))
+    def layout(self, arrangement: Arrangement) -> Layout:
+        return tuple(map(self.axes, arrangement))
 
     def numbers(self, axes: Axes) -> tuple[int, ...]:
         found = [
@@ -82,14 +82,14 @@ def _in_users_order(parts: Parts, lists: list[Axes]) -> Parts:
     return Parts(parts.mesh, tuple(parts.parts[number] for number in order))
 
 
-def placements(part_count: int, places: int, *, all_orders: bool) -> list[Placement]:
+def arrangements(part_count: int, places: int, *, all_orders: bool) -> list[Arrangement]:
     """Every way to put each part on one of the places or on none. The first leaves all unused."""
-    found: list[Placement] = [((),) * places]
+    found: list[Arrangement] = [((),) * places]
     for part in range(part_count):
         found += [
-            (*placement[:place], (*held[:at], part, *held[at:]), *placement[place + 1 :])
-            for placement in found
-            for place, held in enumerate(placement)
+            (*arrangement[:place], (*held[:at], part, *held[at:]), *arrangement[place + 1 :])
+            for arrangement in found
+            for place, held in enumerate(arrangement)
             for at in (range(len(held), -1, -1) if all_orders else [len(held)])
         ]
     return found

@@ -42,16 +42,19 @@ class Pins:
             if value.op in positions and flow.source.op:
                 spot = Spot(positions[value.op], value.index, plan.sharding_of(value))
                 spots.setdefault(Pin(flow.source.fold, None), []).append(spot)
-        for link in choices.links:
-            if link.user in positions:
+        for delivery in choices.deliveries:
+            if delivery.user in positions:
                 # The ops that hand values on have a choice per operand.
-                pin = Pin(link.target.fold, link.slot if link.target.op else link.target.inputs.index(link))
-                value = link.flow.value
+                pin = Pin(
+                    delivery.target.fold,
+                    delivery.slot if delivery.target.op else delivery.target.inputs.index(delivery),
+                )
+                value = delivery.flow.value
                 # Without a constraint of its own, XLA would give the value that of its use.
-                own = None if link.flow.source.demand else plan.sharding_of(value)
-                route = plan.route_of((link.user, link.index))
-                spots.setdefault(pin, []).append(Spot(positions[link.user], link.index, own, route))
-                self.sources[pin] = Pin(link.flow.source.fold, None)
+                own = None if delivery.flow.source.demand else plan.sharding_of(value)
+                route = plan.route_of((delivery.user, delivery.index))
+                spots.setdefault(pin, []).append(Spot(positions[delivery.user], delivery.index, own, route))
+                self.sources[pin] = Pin(delivery.flow.source.fold, None)
                 self.operands.setdefault(pin.block, {})[pin] = None
         self.spots = dict(sorted(spots.items(), key=lambda item: (item[1][0].position, item[0].operand is None)))
 

@@ -57,7 +57,7 @@ class Planner:
         calls = [op for op in graph.walk() if has_own_partitioner(op) and not is_manual(op)]
         self.fixed_operands = {op: [self._closed(value, value.sharding) for value in op.operands] for op in calls}
         fixed = [result for op in [*graph.landmarks(ops.MANUAL_COMPUTATION), *calls] for result in op.results]
-        self.pin((value, value.sharding) for value in [*map(_without_edge, grouped), *fixed])
+        self.demand((value, value.sharding) for value in [*map(_without_edge, grouped), *fixed])
 
     @property
     def main(self) -> Function:
@@ -65,7 +65,7 @@ class Planner:
             return function
         raise Unplannable("the module has no function to plan")
 
-    def pin(self, pairs: Iterable[tuple[Value, Sharding | None]]) -> None:
+    def demand(self, pairs: Iterable[tuple[Value, Sharding | None]]) -> None:
         for value, sharding in pairs:
             if value.type.rank:
                 self.demands[value] = self._closed(value, sharding)

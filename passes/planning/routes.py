@@ -20,8 +20,8 @@ from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind, Tensor
 from shardfold.passes.partitioning.xla.reshard import is_single_move
-from shardfold.passes.planning.parts import Parts, Placement, placements
-from shardfold.passes.solver.problem import Costs, Indices
+from shardfold.passes.planning.parts import Arrangement, Parts, arrangements
+from shardfold.passes.solver.problem import CostArray, Indices
 
 _HOP_PENALTY = 1e-7  # of the time to send the tensor: among equal routes, the shortest
 _UNEVEN_PENALTY = 2  # XLA pads and shifts to reshard a dimension that does not divide
@@ -30,21 +30,21 @@ _UNEVEN_PENALTY = 2  # XLA pads and shifts to reshard a dimension that does not 
 class _Moves(NamedTuple):
     """All layouts of one rank, and the moves between them."""
 
-    placements: list[Placement]
-    numbers: dict[Placement, int]
+    arrangements: list[Arrangement]
+    numbers: dict[Arrangement, int]
     tiles: Indices  # by layout and dimension
     sources: Indices
     targets: Indices
-    seconds_per_byte: Costs  # of the whole tensor
-    latencies: Costs
+    seconds_per_byte: CostArray  # of the whole tensor
+    latencies: CostArray
 
 
 class _Routes(NamedTuple):
-    seconds: Costs
+    seconds: CostArray
     previous: Indices
 
 
-class Router:
+class RouteTable:
     def __init__(self, parts: Parts, hardware: Hardware, uneven_sizes: frozenset[int]) -> None:
         self.parts, self.hardware, self.uneven_sizes = parts, hardware, uneven_sizes
         self.numbers_of = functools.cache(parts.numbers)
@@ -57,9 +57,9 @@ class Router:
         dims = self._dims(tensor.shape)
         return self._moves(len(dims)).numbers[tuple([self.numbers_of(layout[dim]) for dim in dims])]
 
-    def seconds(self, tensor: Tensor, sources: Indices, targets: Indices) -> Costs:
+    def seconds(self, tensor: Tensor, sources: Indices, targets: Indices) -> CostArray:
         routes, scale = self._routes_of(tensor)
-        table: Costs = routes.seconds[sources][:, targets] * scale
+        table: CostArray = routes.seconds[sources][:, targets] * scale
         return table
 
     def _route(self, tensor: Tensor, source: Layout, target: Layout) -> list[Layout]:
@@ -70,7 +70,7 @@ class Router:
             path.append(int(previous[start, path[-1]]))
         route = [source]
         for number in reversed(path[:-1]):
-            on_dims = dict(zip(dims, self._moves(len(dims)).placements[number]))
+            on_dims = dict(zip(dims, self._moves(len(dims)).arrangements[number]))
             layout = self.parts.layout(tuple(on_dims.get(dim, ()) for dim in range(len(tensor.shape))))
             if len(route) > 1 and _is_monotone(route[-2], route[-1], layout):
                 route.pop()
@@ -98,18 +98,18 @@ class Router:
         touches_uneven = is_uneven[moves.sources] | is_uneven[moves.targets]
         seconds = np.where(touches_uneven, seconds * _UNEVEN_PENALTY, seconds)
         kept = slice(None) if may_pad else ~touches_uneven
-        count = len(moves.placements)
+        count = len(moves.arrangements)
         graph = csr_array((seconds[kept], (moves.sources[kept], moves.targets[kept])), shape=(count, count))
         return _Routes(*dijkstra(graph, return_predecessors=True))
 
     def _list_moves(self, rank: int) -> _Moves:
         sizes = self.parts.sizes
-        layouts = placements(len(sizes), rank, all_orders=True)
-        numbers = {placement: number for number, placement in enumerate(layouts)}
-        tiles = [tuple(math.prod(sizes[part] for part in held) for held in placement) for placement in layouts]
-        alike: dict[tuple[int, ...], list[Placement]] = defaultdict(list)
-        for placement, counts in zip(layouts, tiles):
-            alike[counts].append(placement)
+        layouts = arrangements(len(sizes), rank, all_orders=True)
+        numbers = {arrangement: number for number, arrangement in enumerate(layouts)}
+        tiles = [tuple(math.prod(sizes[part] for part in held) for held in arrangement) for arrangement in layouts]
+        alike: dict[tuple[int, ...], list[Arrangement]] = defaultdict(list)
+        for arrangement, counts in zip(layouts, tiles):
+            alike[counts].append(arrangement)
 
         @functools.cache
         def price(kind: CollectiveKind | None, moved: tuple[int, ...]) -> tuple[float, float]:
@@ -120,8 +120,8 @@ class Router:
             return Collective(kind, axes, 1).sent_bytes / link.bandwidth, link.latency
 
         rows = []
-        for source, (placement, counts) in enumerate(zip(layouts, tiles)):
-            for kind, moved, result in _moves_from(placement, len(sizes), alike[counts]):
+        for source, (arrangement, counts) in enumerate(zip(layouts, tiles)):
+            for kind, moved, result in _moves_from(arrangement, len(sizes), alike[counts]):
                 per_byte, latency = price(kind, moved)
                 rows.append((source, target := numbers[result], per_byte / math.prod(tiles[target]), latency))
         sources, targets, per_byte, fixed = np.array(rows, dtype=float).reshape(-1, 4).T
@@ -130,24 +130,24 @@ class Router:
 
 
 def _moves_from(
-    placement: Placement, part_count: int, alike: list[Placement]
-) -> Iterator[tuple[CollectiveKind | None, tuple[int, ...], Placement]]:
-    def changed(*entries: tuple[int, tuple[int, ...]]) -> Placement:
+    arrangement: Arrangement, part_count: int, alike: list[Arrangement]
+) -> Iterator[tuple[CollectiveKind | None, tuple[int, ...], Arrangement]]:
+    def changed(*entries: tuple[int, tuple[int, ...]]) -> Arrangement:
         replaced = dict(entries)
-        return tuple(replaced.get(dim, held) for dim, held in enumerate(placement))
+        return tuple(replaced.get(dim, held) for dim, held in enumerate(arrangement))
 
-    unused = set(range(part_count)).difference(*placement)
-    for dim, held in enumerate(placement):
+    unused = set(range(part_count)).difference(*arrangement)
+    for dim, held in enumerate(arrangement):
         for part in sorted(unused):
             yield None, (), changed((dim, (*held, part)))
         for cut in range(len(held)):
             yield CollectiveKind.ALL_GATHER, held[cut:], changed((dim, held[:cut]))
-            for other, taker in enumerate(placement):
+            for other, taker in enumerate(arrangement):
                 if other != dim:
                     yield CollectiveKind.ALL_TO_ALL, held[cut:], changed((dim, held[:cut]), (other, taker + held[cut:]))
     for twin in alike:
-        if twin != placement:
-            moved = {part for one, two in zip(placement, twin) if one != two for part in one + two}
+        if twin != arrangement:
+            moved = {part for one, two in zip(arrangement, twin) if one != two for part in one + two}
             yield CollectiveKind.PERMUTE, tuple(sorted(moved)), twin
 
 

@@ -13,7 +13,7 @@ from shardfold.passes.planning.model import Model
 from shardfold.passes.planning.parts import Parts
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
-from shardfold.passes.solver.problem import Capacity, Costs, Problem, Solution
+from shardfold.passes.solver.problem import Capacity, CostArray, Problem, Solution
 from shardfold.passes.solver.solve import blend, solve
 
 _WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
     bound: float  # on the solver's cost, with no memory limit
     plan: Plan
     estimate: Estimate
-    usage: dict[int, Costs]  # the bytes live at this plan's peak, were each variable to take each label
+    usage: dict[int, CostArray]  # the bytes live at this plan's peak, were each variable to take each label
 
     @property
     def peak_bytes(self) -> int:
@@ -117,7 +117,7 @@ class Search:
     def _evaluate(self, model: Model, labels: list[int], bound: float) -> Trial:
         plan, deciders = assign(model, labels)
         total = self.estimate(plan)
-        usage: dict[int, Costs] = {}
+        usage: dict[int, CostArray] = {}
         for buffer in total.memory.live_at_peak():
             if buffer.local_bytes and (port := deciders.get((buffer.value, buffer.layout))):
                 usage[port.variable] = usage.get(port.variable, 0) + model.priced(port).local_bytes(port.slot)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from shardfold.passes.partitioning.sites import Site
-from shardfold.passes.planning.choices import Choice, Choices, Flow, Link
+from shardfold.passes.planning.choices import Choice, Choices, Delivery, Flow
 from shardfold.passes.planning.folding import Repetition, fold
 
 _SMALL_PROGRAM = 200
@@ -30,7 +30,10 @@ class Variables:
         self._site_numbers: dict[int, int] = {}
         is_small = len(choices.all) <= _SMALL_PROGRAM
         self.repetitions: list[Repetition] = [] if is_small else fold(choices.all)
-        self._group(choices.all, [] if is_small else [link for link in choices.links if _needs_no_reshard(link)])
+        self._group(
+            choices.all,
+            [] if is_small else [delivery for delivery in choices.deliveries if _needs_no_reshard(delivery)],
+        )
         hubs: dict[object, int] = {}
         for flow in choices.flows.values():
             self._add_traffic(flow, hubs)
@@ -39,7 +42,7 @@ class Variables:
                 self.work[choice.variable, self.site_number(choice)] += choice.times
                 if choice.op and not choice.is_one_layout:
                     for slot, result in enumerate(choice.op.results, len(choice.op.operands)):
-                        if not (result.type.rank and choices.flows[result].links):
+                        if not (result.type.rank and choices.flows[result].deliveries):
                             self.unused_results[self.port(choice, slot)] += choice.times
 
     def site_number(self, choice: Choice) -> int:
@@ -51,7 +54,7 @@ class Variables:
     def port(self, choice: Choice, slot: int) -> Port:
         return Port(choice.variable, self.site_number(choice), slot)
 
-    def _group(self, choices: list[Choice], ties: list[Link]) -> None:
+    def _group(self, choices: list[Choice], ties: list[Delivery]) -> None:
         leaders = {choice: choice.fold for choice in choices}
 
         def leader_of(choice: Choice) -> Choice:
@@ -60,8 +63,8 @@ class Variables:
                 choice = leaders[choice]
             return choice
 
-        for link in ties:
-            leaders[leader_of(link.target)] = leader_of(link.flow.source)
+        for delivery in ties:
+            leaders[leader_of(delivery.target)] = leader_of(delivery.flow.source)
         groups: dict[Choice, list[Choice]] = defaultdict(list)
         for choice in choices:
             groups[leader_of(choice)].append(choice)
@@ -73,13 +76,15 @@ class Variables:
     def _add_traffic(self, flow: Flow, hubs: dict[object, int]) -> None:
         source = flow.source
         # XLA reshards once for all the users in a block that want the same layout.
-        wanted: dict[object, Link] = {}
-        for link in flow.links:
-            target = link.target
-            if not is_tied(link):
-                wanted.setdefault((target.variable, target.site.rule.mappings[link.slot], link.user.block), link)
+        wanted: dict[object, Delivery] = {}
+        for delivery in flow.deliveries:
+            target = delivery.target
+            if not is_tied(delivery):
+                wanted.setdefault(
+                    (target.variable, target.site.rule.mappings[delivery.slot], delivery.user.block), delivery
+                )
         start = self.port(source, flow.slot)
-        if len(wanted) > 1 or any(link.user.block is not flow.value.block for link in wanted.values()):
+        if len(wanted) > 1 or any(delivery.user.block is not flow.value.block for delivery in wanted.values()):
             flow.hub = hub = self.choices.holder(flow.value.type, flow.times)
             hub.variable = hubs.setdefault((source.fold, source.outputs.index(flow)), len(self.members))
             if hub.variable == len(self.members):
@@ -87,23 +92,23 @@ class Variables:
             self.members[hub.variable].append(hub)
             self.traffic[start, self.port(hub, 0)] += flow.times
             start = self.port(hub, 0)
-        for link in wanted.values():
-            self.traffic[start, self.port(link.target, link.slot)] += link.times
+        for delivery in wanted.values():
+            self.traffic[start, self.port(delivery.target, delivery.slot)] += delivery.times
 
 
-def is_tied(link: Link) -> bool:
+def is_tied(delivery: Delivery) -> bool:
     """Whether both ends have the same layout in every plan."""
-    source, target = link.flow.source, link.target
+    source, target = delivery.flow.source, delivery.target
     return source.variable == target.variable and source.is_one_layout and target.is_one_layout
 
 
-def _needs_no_reshard(link: Link) -> bool:
+def _needs_no_reshard(delivery: Delivery) -> bool:
     """Between elementwise ops, a reshard can move up or down the chain to where the elements are no wider."""
-    width = link.flow.source.site.tensors[link.flow.slot].element_bytes
-    for choice in (link.flow.source, link.target):
+    width = delivery.flow.source.site.tensors[delivery.flow.slot].element_bytes
+    for choice in (delivery.flow.source, delivery.target):
         is_state = bool(choice.inputs and choice.outputs)
         if not choice.is_one_layout or choice.demand or (choice.is_boundary and not is_state):
             return False
-        if choice.times != link.times or any(t.element_bytes > width for t in choice.site.tensors if t.shape):
+        if choice.times != delivery.times or any(t.element_bytes > width for t in choice.site.tensors if t.shape):
             return False
     return True

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardfold.passes.solver.problem import Costs, Problem
+from shardfold.passes.solver.problem import CostArray, Problem
 
 # Past this many additions, passing messages through a variable is quicker than removing it.
 _MOST_WORK = 1_500_000
@@ -15,10 +15,10 @@ class Reduction:
 
     def __init__(self, problem: Problem) -> None:
         self._size = len(problem.unary)
-        self._removed: list[tuple[int, Costs, dict[int, Costs]]] = []
+        self._removed: list[tuple[int, CostArray, dict[int, CostArray]]] = []
         unary, constant = list(problem.unary), problem.constant
         # Each table has the labels of its own variable on the rows.
-        tables: dict[int, dict[int, Costs]] = {variable: {} for variable in range(self._size)}
+        tables: dict[int, dict[int, CostArray]] = {variable: {} for variable in range(self._size)}
         for (u, v), table in problem.pairs.items():
             tables[u][v], tables[v][u] = table, table.T
         pending = list(reversed(range(self._size)))
@@ -60,7 +60,7 @@ class Reduction:
         return labels
 
 
-def _is_removable(own: Costs, tables: list[Costs]) -> bool:
+def _is_removable(own: CostArray, tables: list[CostArray]) -> bool:
     if len(own) == 1 or len(tables) < 2:
         return True
     return len(tables) == 2 and tables[0].size * tables[1].shape[1] <= _MOST_WORK

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import highspy
 import numpy as np
 
-from shardfold.passes.solver.problem import Capacity, Costs, Indices, Problem, Solution
+from shardfold.passes.solver.problem import Capacity, CostArray, Indices, Problem, Solution
 
 # Budgets count nodes and not seconds, so that the same input gives the same plan.
 _OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 1e-4, "mip_max_nodes": 50}
@@ -19,7 +19,7 @@ def solve_exactly(problem: Problem, capacities: Sequence[Capacity] = ()) -> Solu
         return Solution([], problem.constant, problem.constant)
     starts = np.cumsum([0, *map(len, problem.unary)])
     objective = list(problem.unary)
-    entries: list[tuple[Indices, Indices, Costs]] = []  # rows, columns, values
+    entries: list[tuple[Indices, Indices, CostArray]] = []  # rows, columns, values
     limits: list[tuple[float, float]] = []
 
     def labels_of(variable: int) -> Indices:

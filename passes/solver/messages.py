@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfold.passes.solver.problem import Costs, Problem
+from shardfold.passes.solver.problem import CostArray, Problem
 
 _Vector = NDArray[Any]  # of single precision, which halves the time
 _BARRED = 100  # costs are near 1 in total
@@ -16,7 +16,7 @@ class _Edge:
 
     __slots__ = ("earlier", "later", "message", "table")
 
-    def __init__(self, earlier: int, later: int, table: Costs) -> None:
+    def __init__(self, earlier: int, later: int, table: CostArray) -> None:
         self.earlier, self.later = earlier, later
         self.table = np.ascontiguousarray(table, dtype=np.float32)
         self.message: _Vector = np.zeros(table.shape[0], dtype=np.float32)

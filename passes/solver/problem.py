@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Costs = NDArray[np.float64]
+CostArray = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 
 @dataclass
 class Problem:
-    unary: list[Costs]
-    pairs: dict[tuple[int, int], Costs] = field(default_factory=dict)  # the lesser variable first, and on the rows
+    unary: list[CostArray]
+    pairs: dict[tuple[int, int], CostArray] = field(default_factory=dict)  # the lesser variable first, and on the rows
     constant: float = 0
 
-    def add_pair(self, first: int, second: int, table: Costs) -> None:
+    def add_pair(self, first: int, second: int, table: CostArray) -> None:
         """Never writes into a table or a unary cost, so that they may be shared."""
         if first == second:
             self.unary[first] = self.unary[first] + table.diagonal()
@@ -47,5 +47,5 @@ class Solution(NamedTuple):
 class Capacity(NamedTuple):
     """A side constraint: the chosen labels' usages must sum to at most `limit`."""
 
-    usage: dict[int, Costs]
+    usage: dict[int, CostArray]
     limit: float

@@ -7,7 +7,7 @@ import numpy as np
 from shardfold.passes.solver.elimination import Reduction
 from shardfold.passes.solver.integer_program import solve_exactly
 from shardfold.passes.solver.messages import MessagePassing
-from shardfold.passes.solver.problem import Capacity, Costs, Indices, Problem, Solution
+from shardfold.passes.solver.problem import Capacity, CostArray, Indices, Problem, Solution
 
 _MOST_SWEEPS = 120
 _SWEEPS_PER_CHECK = 6
@@ -57,7 +57,7 @@ def _converge(passing: MessagePassing, best: Solution) -> Solution:
     return best
 
 
-def _stake(reduced_costs: Costs) -> float:
+def _stake(reduced_costs: CostArray) -> float:
     """High for a variable that matters much, and whose two best labels are level."""
     ranked = np.sort(reduced_costs)
     typical = float(ranked[len(ranked) // 2])
@@ -77,7 +77,7 @@ def _pair_count(problem: Problem, counts: Sequence[int]) -> int:
     return sum(counts[u] * counts[v] for u, v in problem.pairs)
 
 
-def _promising_labels(problem: Problem, reduced_costs: Sequence[Costs], best: Solution) -> list[Indices]:
+def _promising_labels(problem: Problem, reduced_costs: Sequence[CostArray], best: Solution) -> list[Indices]:
     """The incumbent's label, and as many of the cheapest as the budget allows. None can be dearer than the gap."""
     within_gap = [int((costs <= best.cost - best.bound).sum()) for costs in reduced_costs]
     most = 1

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from shardfold.passes.pipeline.search_options import PlanOptions
-from shardfold.passes.pipeline.verbs.search import plan_module
+from shardfold.passes.pipeline.verbs.plan import plan_module
 from shardfold.passes.planning.summary import summarize
 from shardfold.tools.cli import options
 from shardfold.tools.cli.declared_options import PRESETS, check_usage, click_options

@@ -10,7 +10,7 @@ from shardfold.dialect.io.sources import Source
 from shardfold.dialect.io.writing import write_module
 from shardfold.dialect.ops import MODULE
 from shardfold.passes.pipeline.declaration import Pass
-from shardfold.passes.pipeline.steps import Step, resolve, resolve_pipeline
+from shardfold.passes.pipeline.steps import Stage, resolve, resolve_pipeline
 from shardfold.tools.opt.chunks import MARKER, Chunk, split
 from shardfold.tools.opt.command_line import OPTIONS, CommandLine
 from shardfold.tools.opt.expectations import mismatches, parse_expectations
@@ -78,7 +78,7 @@ class Driver:
             self._diagnostics += error.diagnostics
         return None
 
-    def _run(self, step: Step, module: ir.Module, is_last: bool) -> None:
+    def _run(self, step: Stage, module: ir.Module, is_last: bool) -> None:
         settings = self._settings
         if settings.mlir_print_ir_before_all or step.name in settings.mlir_print_ir_before.split(","):
             self._dump(module, f"Before {step.name}")

@@ -1,32 +1,23 @@
-"""`optimize` and `plan`: one search, with more or less of the program pinned."""
+"""`optimize`: the search, with the mesh and the arguments as they are."""
 
 from dataclasses import replace
 
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError, Warn, ignore_warning
-from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.graph.nodes import Graph
-from shardfold.passes.graph.program import main_function, main_mesh
+from shardfold.passes.graph.program import main_function
 from shardfold.passes.graph.twins import scratch_twin, swap
-from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions, PlanOptions
+from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions
 from shardfold.passes.pipeline.verbs.confirming import confirmed
 from shardfold.passes.pipeline.verbs.propagate import propagate_graph_as_read
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
 from shardfold.passes.planning.explicit_axes import drop_type_constraints, mark_as_rewritten
-from shardfold.passes.planning.meshes import (
-    check_device_count,
-    declare_mesh,
-    move_to_mesh,
-    names_axes,
-    parse_mesh,
-    shapes_for,
-)
 from shardfold.passes.planning.outcome import Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable
 from shardfold.passes.planning.setting import Progress, Setting, no_progress
@@ -61,7 +52,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
     hint_count = drop_type_constraints(graph)
     has_hints = options.constraints_as_hints or hint_count > 0
     planner = Planner(graph, setting)
-    before = _figures_as_given(as_read, setting) if has_hints else Figures.of(planner.baseline)
+    before = figures_as_given(as_read, setting) if has_hints else Figures.of(planner.baseline)
     mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
     setting.hardware.check(mesh)
     try:
@@ -70,7 +61,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
         if options.only_advice and has_hints:
             raise Unplannable("advice only adds constraints, and so cannot undo those that were taken as hints")
         arguments = _propagated_arguments(as_read, setting)
-        planner.pin((value, arguments.get(value.index, value.sharding)) for value in planner.main.body.arguments)
+        planner.demand((value, arguments.get(value.index, value.sharding)) for value in planner.main.body.arguments)
         trial = planner.search([[mesh]], limit)
         after = Figures.of(trial.estimate)
         if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
@@ -121,68 +112,7 @@ def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
     return f"the program does not fit in a device's {format_bytes(limit)}: {subject} needs {needs}"
 
 
-def plan_module(
-    module: ir.Operation, options: PlanOptions, form: str = "sdy", progress: Progress = no_progress
-) -> Outcome:
-    """The caller has to show the outcome's notices."""
-    setting = replace(options.setting(), progress=progress)
-    if options.compile:
-        return confirmed(lambda plain: plan_module(module, plain, form, progress), module, options, setting, form)
-    limit, devices = setting.memory_limit, options.devices
-    if options.mesh is not None and devices is not None:
-        raise ShardfoldError("give either a mesh or a number of devices, and not both")
-    if devices is not None:
-        check_device_count(devices, "the number of devices")
-    # A JAX mesh gives its shape.
-    wanted = None if options.mesh is None else parse_mesh(getattr(options.mesh, "shape", options.mesh))
-    with rewriting_to(module, form) as graph, scratch_twin(graph) as as_read:
-        if options.ignore_annotations:
-            _drop_annotations(graph)
-        hint_count = drop_type_constraints(graph)
-        original = _figures_as_given(as_read, setting) if options.ignore_annotations or hint_count else None
-        meshes = _meshes_to_try(graph, setting, wanted, devices)
-        setting.hardware.check(*(shape for shapes in meshes for shape in shapes))
-        planner = Planner(graph, setting)
-        try:
-            trial = planner.search(meshes, limit)
-        except Unplannable as reason:
-            raise ShardfoldError(f"cannot plan: {reason}") from None
-        if trial.peak_bytes > limit:
-            raise ShardfoldError(describe_overflow(planner, trial, limit))
-        before = original or Figures.of(planner.baseline)
-        outcome = describe(planner, trial, before, limit, None, notices_of(trial.estimate, setting))
-        setting.rules.attach_user_rules(graph)
-        planner.write(trial.plan)
-        declare_mesh(graph, trial.plan.mesh)
-    mark_as_rewritten(module)
-    return replace(outcome, hint_count=hint_count)
-
-
-def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: int | None) -> list[list[Mesh]]:
-    """Moves the graph to the first of them."""
-    own = main_mesh(graph)
-    if devices and names_axes(graph):
-        if devices != own.device_count:
-            raise ShardfoldError(
-                f"the annotations are for a mesh of {own}, and not for {devices} devices; give a mesh that has their"
-                " axes, or ignore the annotations"
-            )
-    elif devices:
-        line = move_to_mesh(graph, shapes_for(devices, setting.hardware, None)[0][0])
-        return [[line], shapes_for(devices, setting.hardware, line.name)[1]]
-    if not (mesh or own.axes):
-        raise ShardfoldError("the module has no mesh; give one, such as --mesh data=8,model=4, or --devices 32")
-    return [[move_to_mesh(graph, mesh or own)]]
-
-
-def _drop_annotations(graph: Graph) -> None:
-    drop_inner_annotations(graph)
-    for function in graph.entry_functions():
-        for value in (*function.body.arguments, *function.results):
-            value.sharding = None
-
-
-def _figures_as_given(as_read: Graph, setting: Setting) -> Figures:
+def figures_as_given(as_read: Graph, setting: Setting) -> Figures:
     with scratch_twin(as_read) as graph:
         import_inlined(graph)
         propagate_as_xla(graph, setting.rules)

@@ -45,7 +45,7 @@ class Driver:
             op = self.network.ops[position]
             state = tuple([value.sharding for value in op.slots])
             sweeps = range(len(self.network.sweeps))
-            if op.stepper is not self.network.dead and not any(op.stepper.outcome(state, i).writes for i in sweeps):
+            if op.stepper is not self.network.dead and not any(op.stepper.effect(state, i).writes for i in sweeps):
                 self.restless[position] = False
 
     def finish(self) -> None:
@@ -71,8 +71,8 @@ class Driver:
     def _visit(self, op: Op, sweep: int, single_use_only: bool) -> None:
         network, slots = self.network, op.slots
         stepper: Stepper = op.stepper
-        outcomes = stepper.outcomes[sweep]
-        if outcomes is None:
+        effects = stepper.effects[sweep]
+        if effects is None:
             if stepper is network.idle:
                 self.restless[op.position] = 0
             elif stepper is network.dead:
@@ -85,17 +85,17 @@ class Driver:
             state = (slots[0].sharding, slots[1].sharding)
         else:
             state = tuple([value.sharding for value in slots])
-        outcome = outcomes.get(state)
-        if outcome is None:
-            outcome = stepper.outcome(state, sweep)
-        is_at_rest = outcome.is_at_rest
-        if outcome.writes:
+        effect = effects.get(state)
+        if effect is None:
+            effect = stepper.effect(state, sweep)
+        is_at_rest = effect.is_at_rest
+        if effect.writes:
             if single_use_only and stepper.waits_for_single_use and _shares_an_operand(op):
                 return
             for observer in self.observers:
                 observer.step(op, sweep, state)
             op.is_stacked = True  # an op is not woken by its own writes
-            for slot, sharding in outcome.writes:
+            for slot, sharding in effect.writes:
                 if slots[slot] in network.special:
                     is_at_rest = False
                     self._write_special(slots[slot], sharding)

@@ -18,7 +18,7 @@ State = tuple[Sharding | None, ...]
 """The sharding in each slot."""
 
 
-class Outcome:
+class Effect:
     __slots__ = ("is_at_rest", "writes")
 
     def __init__(self, writes: list[tuple[int, Sharding]], is_at_rest: bool) -> None:
@@ -26,7 +26,7 @@ class Outcome:
         self.is_at_rest = is_at_rest  # no sweep can change the state that the writes leave
 
 
-_AT_REST = Outcome([], True)
+_AT_REST = Effect([], True)
 
 
 class Behaviour(NamedTuple):
@@ -48,7 +48,7 @@ class TargetView(NamedTuple):
 class Stepper:
     """Shared by the ops that behave alike."""
 
-    __slots__ = ("behaviour", "directions", "outcomes", "sweeps", "view", "waits_for_single_use")
+    __slots__ = ("behaviour", "directions", "effects", "sweeps", "view", "waits_for_single_use")
 
     def __init__(self, behaviour: Behaviour, sweeps: Sequence[Sweep], view: TargetView | None = None) -> None:
         self.behaviour, self.sweeps, self.view = behaviour, sweeps, view
@@ -66,8 +66,8 @@ class Stepper:
             for sweep in sweeps
         ]
         # One cache per sweep, shared where sweeps agree; None where the op sits a sweep out.
-        caches: dict[object, dict[State, Outcome]] = {}
-        self.outcomes = [
+        caches: dict[object, dict[State, Effect]] = {}
+        self.effects = [
             caches.setdefault((directions, sweep.strategy), {}) if any(directions) else None
             for directions, sweep in zip(self.directions, sweeps)
         ]
@@ -80,13 +80,13 @@ class Stepper:
         slots = [Projection(sharding, mapping, rule.factors) for sharding, mapping in zip(state, rule.mappings)]
         return Step(rule, slots, self.directions[sweep], is_elementwise, conservative)
 
-    def outcome(self, state: State, sweep: int) -> Outcome:
-        cache = self.outcomes[sweep]
+    def effect(self, state: State, sweep: int) -> Effect:
+        cache = self.effects[sweep]
         if cache is None:
-            return Outcome([], False)
+            return Effect([], False)
         return cache.get(state) or cache.setdefault(state, self._compute(state, sweep))
 
-    def _compute(self, state: State, sweep: int) -> Outcome:
+    def _compute(self, state: State, sweep: int) -> Effect:
         mesh = common_mesh(state)
         if mesh is None:
             return _AT_REST
@@ -99,7 +99,7 @@ class Stepper:
         ]
         if self.view and writes and writes[-1][0] == len(state) - 1:
             writes[-1] = (len(state) - 1, self.view.store(writes[-1][1]))
-        return Outcome(writes, bool(writes) and self._settles(state, writes, sweep))
+        return Effect(writes, bool(writes) and self._settles(state, writes, sweep))
 
     def _settles(self, state: State, writes: Sequence[tuple[int, Sharding]], sweep: int) -> bool:
         """Foreseeing this saves nearly every op a visit."""

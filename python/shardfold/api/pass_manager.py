@@ -7,7 +7,7 @@ from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.pipeline.declaration import Pass
 from shardfold.passes.pipeline.manager import add_steps
 from shardfold.passes.pipeline.registry import PASSES
-from shardfold.passes.pipeline.steps import Step, resolve_pipeline
+from shardfold.passes.pipeline.steps import Stage, resolve_pipeline
 
 _Part = str | Pass | type[Pass]
 
@@ -34,7 +34,7 @@ def add_passes(
     """
     context = make_context()
     known = PASSES | {_checked(declared).name: declared for declared in passes}
-    steps: list[Step] = []
+    steps: list[Stage] = []
     for part in (*(pipeline if isinstance(pipeline, list | tuple) else [pipeline]), *more):
         if isinstance(part, str):
             steps += resolve_pipeline(part, context, known)

@@ -7,7 +7,8 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import python_warning
 from shardfold.passes.graph.ir_editing import verified
 from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions, PlanOptions
-from shardfold.passes.pipeline.verbs.search import optimize_module, plan_module
+from shardfold.passes.pipeline.verbs.plan import plan_module
+from shardfold.passes.pipeline.verbs.search import optimize_module
 from shardfold.passes.planning.outcome import Outcome
 from shardfold.passes.planning.summary import summarize
 
