@@ -18,13 +18,15 @@ from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
 _WORK = 12_000  # ops to be propagated in all, as each trial takes the whole program
 _MOST_TRIALS, _MOST_FOR_A_FINDING = 8, 2
+_ALWAYS_TRIED_SHARE = 0.05  # of the step: such a finding is worth one trial, however large the program
 _LEAST_SHARE = 1 / 3  # of the finding's cost, that a remedy must save
 _TOLERATED_SLOWDOWN = 0.01  # of the step, for a remedy that saves memory
 
 
 def with_remedies(view: ProgramView, program: Sequence[Op], leads: Sequence[Lead]) -> list[Finding]:
     """`program` has the graph's ops as they were after inlining: a position there holds for any graph of the module."""
-    trials_left = max(1, min(_MOST_TRIALS, _WORK // (len(program) or 1)))
+    is_dear = any(lead.finding.seconds >= _ALWAYS_TRIED_SHARE * view.total.step_seconds for lead in leads)
+    trials_left = max(int(is_dear), min(_MOST_TRIALS, _WORK // (len(program) or 1)))
     positions = {op: position for position, op in enumerate(program)}
     findings = []
     for finding, values, layouts in leads:

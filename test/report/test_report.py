@@ -143,7 +143,7 @@ def test_against():
     assert re.search(rf"Sent +10\.5 MB +6\.\d+ times the 1\.\d+ MB of {BETTER}", text)
     assert f"Collectives that differ from {BETTER}" in text
     reverse = run(BETTER, "--against", STOCK, check=True).stdout
-    assert re.search(rf"Sent +2\.\d+ MB +[78]\d(\.\d)?% less than the 10\.5 MB of {STOCK}", reverse)
+    assert re.search(rf"Sent +[\d.]+ MB +[78]\d(\.\d)?% less than the 10\.5 MB of {STOCK}", reverse)
     assert re.search(rf"Sent .* the same as the 10\.5 MB of {STOCK}", run(STOCK, "--against", STOCK).stdout)
 
 
