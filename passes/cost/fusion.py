@@ -187,7 +187,7 @@ class _Fuser:
                 del user.inputs[piece]
             return takers
         if role is Role.SPREAD:  # those that can make their own do, and one copy is stored for the rest
-            for user, share in takers.items():
+            for user in takers:
                 del user.inputs[piece]
                 user.tasks.append(task)
             self._read(task, role, operands, takers, readers)

@@ -5,9 +5,10 @@ import math
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.sharding import Layout
-from shardfold.passes.cost.estimate import Transfer, estimate
+from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.memory import Buffer
+from shardfold.passes.cost.timing.transfers import Transfer
 from shardfold.passes.forms.reading import normalize
 from shardfold.passes.graph.composites import open_composites
 from shardfold.passes.graph.lifetime import reading
@@ -50,6 +51,7 @@ def analyze(
             peak_memory_bytes=total.memory.peak_bytes,
             compute_seconds=total.compute_seconds,
             communication_seconds=total.communication_seconds,
+            exposed_seconds=total.exposed_seconds,
             findings=tuple(with_remedies(view, program, find_all(view, at_peak, annotated))),
             collectives=tuple(_collectives(view)),
             tensors_at_peak=tuple(group for group, _ in at_peak),

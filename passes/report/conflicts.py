@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.factors import Kind
-from shardfold.passes.cost.estimate import Cause, Transfer
+from shardfold.passes.cost.timing.transfers import Cause, Transfer
 from shardfold.passes.graph.nodes import Call, Function, Graph, Op, Value
 from shardfold.passes.partitioning.context import GATHER
 from shardfold.passes.report.program_view import MOVES, ProgramView

@@ -7,7 +7,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import Axes, total_size, without_axes
 from shardfold.dialect.sharding import Layout
 from shardfold.dialect.units import format_bytes
-from shardfold.passes.cost.estimate import Cause, Transfer
+from shardfold.passes.cost.timing.transfers import Cause, Transfer
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.partitioning.sites import CONTRACTIONS, site_of, tensor_of
 from shardfold.passes.partitioning.strategies.reduction import TOP_K

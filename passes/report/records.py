@@ -12,8 +12,8 @@ from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.partition_spec import partition_spec
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.compiling.records import Compiled
-from shardfold.passes.cost.estimate import Cause
 from shardfold.passes.cost.hardware import Hardware
+from shardfold.passes.cost.timing.transfers import Cause
 from shardfold.passes.partitioning.collectives import CollectiveKind
 
 
@@ -138,6 +138,7 @@ class Assessment:
     peak_memory_bytes: int
     compute_seconds: float
     communication_seconds: float
+    exposed_seconds: float  # of the communication: what no compute hides
     findings: tuple[Finding, ...]
     collectives: tuple[CollectiveGroup, ...]
     tensors_at_peak: tuple[TensorGroup, ...]
@@ -149,7 +150,7 @@ class Assessment:
 
     @property
     def step_seconds(self) -> float:
-        return self.compute_seconds + self.communication_seconds
+        return self.compute_seconds + self.exposed_seconds
 
     @property
     def peak(self) -> MemorySample | None:

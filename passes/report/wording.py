@@ -67,9 +67,7 @@ def totals(costs: Assessment, baseline: Assessment | None) -> list[Total]:
         change, words = _compared(amount, getattr(baseline, field), written)
         return Total(label, written(amount), f"{words} of {baseline.name or 'the other module'}", change)
 
-    shares = (
-        f"{format_seconds(costs.compute_seconds)} compute + {format_seconds(costs.communication_seconds)} collectives"
-    )
+    shares = f"{format_seconds(costs.compute_seconds)} compute + {format_seconds(costs.exposed_seconds)} collectives"
     runs = sum(group.times for group in costs.collectives)
     capacity = f"of {format_bytes(costs.hardware.memory)}, " if math.isfinite(costs.hardware.memory) else ""
     peak = f"{capacity}at {origin_text(costs.peak.origin)}" if costs.peak else ""

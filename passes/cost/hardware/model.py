@@ -49,6 +49,7 @@ class Hardware:
     memory_share: float = 1
     type_speeds: tuple[tuple[str, float], ...] = ()
     kernel_latency: float = 0
+    light_kernel_latency: float = 0
     interconnect: str = "switch"
     link_share: float = 1
     peer_share: float = 1

@@ -1,0 +1,1 @@
+"""The time of a trace: its kernels on one stream, and its collectives on another."""
