@@ -52,10 +52,8 @@ def pure_step(model, optimizer, batch):
 def train_with_a_plan(steps):
     model, optimizer, batch = create()
     plan = shardfold.jax.plan(pure_step, model, optimizer, batch, donate_argnums=(0, 1))
-    step = shardfold.jax.jit(
-        pure_step, in_shardings=plan.in_shardings, out_shardings=plan.out_shardings, donate_argnums=(0, 1)
-    )
-    model, optimizer, batch = jax.device_put((model, optimizer, batch), plan.in_shardings)
+    step = shardfold.jax.jit(pure_step, plan=plan)
+    model, optimizer, batch = plan.place(model, optimizer, batch)
     losses = []
     for _ in range(steps):
         model, optimizer, loss = step(model, optimizer, batch)

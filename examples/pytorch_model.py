@@ -46,4 +46,5 @@ def plan():
 
 
 if __name__ == "__main__":
-    print(plan())
+    result = plan()
+    print(result, result.code("dtensor"), sep="\n\n")

@@ -1,6 +1,6 @@
 """What a rewrite did, as plain data that outlives the graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardfold.dialect.diagnostics import Place
@@ -8,6 +8,7 @@ from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.planning.saved.decisions import Decisions
 
 
 class Figures(NamedTuple):
@@ -78,6 +79,7 @@ class Outcome:
     argument_shardings: tuple[Sharding | None, ...] = ()  # of main; None for a scalar
     result_shardings: tuple[Sharding | None, ...] = ()
     advice: Advice | None = None
+    decisions: Decisions = field(default_factory=dict)  # for the plan file
     compiled_before: Compiled | None = None  # with `compile`, if the original is for the same devices and compiles
     compiled_after: Compiled | None = None  # with `compile`
 

@@ -26,6 +26,7 @@ from shardfold.passes.planning.demands import (
     move_demands_onto_reshards,
 )
 from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
+from shardfold.passes.planning.saved.decisions import Decisions, decisions_in
 from shardfold.passes.planning.search import Search, Trial, rank
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
@@ -37,6 +38,11 @@ _SAFER = 1.02  # how much slower a plan may be that changes no layout
 
 class Unplannable(Exception):
     """The module is valid, but outside what the solver can handle. The message says how."""
+
+
+def lower_plan(main: Function, plan: Plan, setting: Setting) -> Trace:
+    profile = profile_of(setting.hardware.back_end, at_worst=True)
+    return lower(main, plan, setting.rules, setting.hardware, profile, setting.assumed_trips)
 
 
 class Planner:
@@ -107,21 +113,21 @@ class Planner:
         return kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
 
     def lower(self, plan: Plan) -> Trace:
-        setting = self.setting
-        profile = profile_of(setting.hardware.back_end, at_worst=True)
-        return lower(self.main, plan, setting.rules, setting.hardware, profile, setting.assumed_trips)
+        return lower_plan(self.main, plan, self.setting)
 
     def estimate(self, plan: Plan) -> Estimate:
         return estimate_of(self.lower(plan), self.setting.hardware)
 
-    def write(self, plan: Plan) -> None:
-        """Edits the graph to follow the plan. No other can be tried afterwards."""
+    def write(self, plan: Plan) -> Decisions:
+        """Edits the graph to follow the plan, and returns what a plan file needs. No other can be tried afterwards."""
         rest = plan.applied()
+        decisions = decisions_in(self.graph, self.main, rest.islands)
         if plan.mesh != self.mesh:
             self.graph.map_shardings(lambda each: each.replace(mesh=plan.mesh) if each.mesh.axes else each)
             self.graph.meshes[plan.mesh.name or ""] = plan.mesh
         if rest.islands:
             emit_islands(self.graph, self.lower(rest))
+        return decisions
 
     def _with_islands(self, trial: Trial) -> Trial:
         assert trial.estimate.trace is not None

@@ -32,6 +32,12 @@ class ExtendedRuleBook(RuleBook):
                 return given._replace(work=own.work)
         return super()._find(op, context)
 
+    def user_texts(self) -> dict[str, str]:
+        """The user's rules, as the mapping that would give them again."""
+        table = self._user_table
+        named = {name: rule for name, rule in table.items() if not (name.startswith("@") and name[1:] in table)}
+        return {name: rule.text.strip() for name, rule in named.items() if isinstance(rule, Notation)}
+
     def attach_user_rules(self, graph: Graph) -> None:
         """Writes them on their custom calls, where XLA's own propagation and any later run find them."""
         for op in graph.walk() if self._user_table else ():

@@ -13,9 +13,11 @@ _MODULE_OF = {
     "check": "api.check",
     "explain": "api.explain",
     "export": "api.export",
+    "follow": "api.plans",
     "jax": "jax",
     "gshard": "gshard",
     "load": "api.loading",
+    "load_plan": "api.plans",
     "optimize": "api.planning",
     "option": "passes.pipeline.declaration",
     "partition": "api.partition",
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from shardfold.api.planning import Result as Result
     from shardfold.api.planning import optimize as optimize
     from shardfold.api.planning import plan as plan
+    from shardfold.api.plans import follow as follow
+    from shardfold.api.plans import load_plan as load_plan
     from shardfold.api.propagation import propagate as propagate
     from shardfold.api.report import report as report
     from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError

@@ -13,6 +13,8 @@ _COMMANDS = [
     "propagate",
     "optimize",
     "plan",
+    "follow",
+    "code",
     "partition",
     "report",
     "explain",

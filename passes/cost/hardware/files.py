@@ -43,6 +43,16 @@ def find_hardware(
     return hardware
 
 
+def table_of(hardware: Hardware) -> dict[str, Any]:
+    """What a file with no base would say of it."""
+    table = {f.name: value for f in dataclasses.fields(Hardware) if (value := getattr(hardware, f.name)) != f.default}
+    return table | {key: dict(table[key]) for key in ("type_speeds", "axis_bandwidth") if key in table}
+
+
+def hardware_from_table(table: Mapping[str, Any]) -> Hardware:
+    return _from_table("", dict(table))
+
+
 def _read(name: str) -> Hardware:
     if name.lower() in presets():
         return _preset(name.lower())

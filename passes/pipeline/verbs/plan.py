@@ -59,7 +59,7 @@ def plan_module(
         before = original or Figures.of(planner.baseline)
         outcome = describe(planner, trial, before, limit, None, notices_of(trial.estimate, setting))
         setting.rules.attach_user_rules(graph)
-        planner.write(trial.plan)
+        outcome = replace(outcome, decisions=planner.write(trial.plan))
         declare_mesh(graph, trial.plan.mesh)
     mark_as_rewritten(module)
     return replace(outcome, hint_count=hint_count)

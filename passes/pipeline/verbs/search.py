@@ -93,7 +93,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
         adviser.apply(graph, pins)
     else:
         setting.rules.attach_user_rules(graph)
-        planner.write(trial.plan)
+        outcome = replace(outcome, decisions=planner.write(trial.plan))
     return outcome
 
 

@@ -1,24 +1,33 @@
 """`shardfold.optimize` and `shardfold.plan`."""
 
+import functools
 from dataclasses import dataclass, field
 
+from shardfold.api.plans import Keepable
 from shardfold.api.signatures import taking
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import python_warning
 from shardfold.passes.graph.ir_editing import verified
 from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOptions, PlanOptions
 from shardfold.passes.pipeline.verbs.plan import plan_module
+from shardfold.passes.pipeline.verbs.record import Recorder
 from shardfold.passes.pipeline.verbs.search import optimize_module
 from shardfold.passes.planning.outcome import Outcome
+from shardfold.passes.planning.saved.records import PlanRecord
 from shardfold.passes.planning.summary import summarize
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Result(Outcome):
+class Result(Outcome, Keepable):
     """What a rewrite did. Printed, it is the summary that the command shows."""
 
     module: ir.Module  # the one that was given, now rewritten
     shows_parameters: bool = field(default=False, compare=False)
+    _recorder: Recorder = field(compare=False)
+
+    @functools.cached_property
+    def record(self) -> PlanRecord:
+        return self._recorder.record(self)
 
     def __repr__(self) -> str:
         return summarize(self, with_parameters=self.shows_parameters)
@@ -33,7 +42,9 @@ def optimize_with(module: ir.Module, options: OptimizeOptions) -> Result:
         ShardfoldError: The module or an option is invalid, or nothing fits in the `memory` that was given. The module
             is then as it was.
     """
-    return _announced(Result(**vars(optimize_module(verified(module), options, python_warning)), module=module))
+    recorder = Recorder(verified(module), options)
+    outcome = optimize_module(module.operation, options, python_warning)
+    return _announced(Result(**vars(outcome), module=module, _recorder=recorder))
 
 
 def plan_with(module: ir.Module, options: PlanOptions) -> Result:
@@ -45,7 +56,9 @@ def plan_with(module: ir.Module, options: PlanOptions) -> Result:
     Raises:
         ShardfoldError: The module or an option is invalid, or nothing fits. The module is then as it was.
     """
-    return _announced(Result(**vars(plan_module(verified(module), options)), module=module, shows_parameters=True))
+    recorder = Recorder(verified(module), options)
+    outcome = plan_module(module.operation, options)
+    return _announced(Result(**vars(outcome), module=module, shows_parameters=True, _recorder=recorder))
 
 
 def _announced(result: Result) -> Result:

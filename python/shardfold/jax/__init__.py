@@ -1,7 +1,8 @@
 """shardfold inside JAX."""
 
 from shardfold.jax.jitting import jit
+from shardfold.jax.loading import load_plan
 from shardfold.jax.planning import Plan, plan
 from shardfold.jax.shardings import named_sharding
 
-__all__ = ["Plan", "jit", "named_sharding", "plan"]
+__all__ = ["Plan", "jit", "load_plan", "named_sharding", "plan"]

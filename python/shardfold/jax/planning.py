@@ -2,37 +2,47 @@
 
 # mypy: allow-untyped-calls
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 
 from shardfold.api import planning
 from shardfold.api.loading import load
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
-from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.mesh import Mesh as OurMesh
+from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.jax.devices import hardware_of
 from shardfold.jax.following import Origin, note_origin
+from shardfold.jax.loading import PlanOnMesh
 from shardfold.jax.rewrites import SHARED_NAMES
-from shardfold.jax.shardings import named_sharding
+from shardfold.jax.shardings import mesh_in_context, named_sharding, shardings_like
 from shardfold.jax.target import Target, platform_of
 from shardfold.passes.graph.lifetime import rewriting
 from shardfold.passes.pipeline.search_options import PlanOptions
 from shardfold.passes.planning.meshes import check_device_count, parse_mesh
+from shardfold.passes.planning.saved.records import PlanRecord, Tracing
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
+class Plan(PlanOnMesh):
     """Shardings for `jit` and `jax.device_put`. Printed, it is the summary that the command shows."""
 
     in_shardings: tuple[Any, ...]  # a pytree of NamedSharding per argument
     out_shardings: Any
     mesh: Mesh | AbstractMesh  # abstract if its devices are not at hand
     result: planning.Result
+    _tracing: Tracing
+
+    @functools.cached_property
+    def record(self) -> PlanRecord:
+        return replace(self.result.record, tracing=self._tracing)
 
     def __repr__(self) -> str:
         return repr(self.result)
@@ -48,8 +58,8 @@ def plan(
 ) -> Plan:
     """Chooses how to shard a function's arguments and results, without running it and with no need of the devices.
 
-    `shardfold.jax.jit(fun, in_shardings=plan.in_shardings, out_shardings=plan.out_shardings)` then follows the plan
-    inside the function too. `jax.jit` leaves the inside to XLA's propagation, or to the types of Explicit axes.
+    `shardfold.jax.jit(fun, plan=plan)` then follows the plan inside the function too. `jax.jit` with its
+    `in_shardings` and `out_shardings` leaves the inside to XLA's propagation, or to the types of Explicit axes.
 
     Args:
         fun: A function of pytrees of arrays. Bind any static arguments first.
@@ -61,7 +71,7 @@ def plan(
     """
     chosen = PlanOptions(**options)
     if mesh is None and devices is None:
-        mesh = _mesh_in_context()
+        mesh = mesh_in_context()
     count = _device_count(mesh, devices)
     members = _devices_at_hand(mesh, devices, count)
     if members:
@@ -84,18 +94,20 @@ def plan(
         shape = {axis.name: axis.size for axis in result.mesh.axes}
         mesh = named_sharding(Sharding.empty(result.mesh, 0), members).mesh if members else _abstract_mesh(shape)
     main = ir.SymbolTable(result.module.operation)["main"].attributes
-    inputs = _shardings_like(args, result.argument_shardings, main.get("arg_attrs"), mesh)
-    outputs = _shardings_like(lowered.out_info, result.result_shardings, main.get("res_attrs"), mesh)
+    inputs = shardings_like(args, _placed(result.argument_shardings, main.get("arg_attrs")), mesh)
+    outputs = shardings_like(lowered.out_info, _placed(result.result_shardings, main.get("res_attrs")), mesh)
     followed = {name: getattr(search, name) for name in SHARED_NAMES}
     followed["constraints_as_hints"] = search.ignore_annotations
     for sharding, aval in zip(jax.tree.leaves(inputs), traced.jaxpr.in_avals):
         note_origin(sharding, Origin(fun, followed, aval.sharding.spec))
-    return Plan(inputs, outputs, mesh, result)
-
-
-def _mesh_in_context() -> Mesh | AbstractMesh | None:
-    meshes = jax.sharding.get_mesh(), jax.sharding.get_abstract_mesh()
-    return next((mesh for mesh in meshes if not mesh.empty), None)
+    tracing = Tracing(
+        jax.__version__,
+        hardware.back_end if platforms else members[0].platform,
+        (donate_argnums,) if isinstance(donate_argnums, int) else tuple(donate_argnums),
+        tuple(mesh.explicit_axes),
+        tuple(_type_layout(aval, result.mesh) for aval in traced.jaxpr.in_avals if mesh.explicit_axes),
+    )
+    return Plan(inputs, outputs, mesh, result, tracing)
 
 
 def _device_count(mesh: Any, devices: Sequence[Any] | int | None) -> int:
@@ -152,18 +164,12 @@ def _open_inferred_shardings(module: ir.Module, args: Any) -> None:
                 value.sharding = Sharding.empty(value.sharding.mesh, value.type.rank)
 
 
-def _shardings_like(tree: Any, shardings: Sequence[Sharding | None], attributes: Any, mesh: Mesh | AbstractMesh) -> Any:
+def _placed(shardings: Sequence[Sharding | None], attributes: Any) -> list[tuple[Sharding | None, str | None]]:
     """`shardings` and `attributes` are those of main's arguments or results."""
-    leaves, structure = jax.tree.flatten(tree)
-    named = []
-    # Tokens come before the arrays, and a random key has a last dimension that JAX does not show.
-    for index, leaf in enumerate(leaves, len(shardings) - len(leaves)):
-        sharding = shardings[index]
-        spec = named_sharding(sharding, mesh).spec[: jax.numpy.ndim(leaf)] if sharding else ()
-        kind = (
-            attributes[index]["mhlo.memory_kind"].value
-            if attributes and "mhlo.memory_kind" in attributes[index]
-            else None
-        )
-        named.append(NamedSharding(mesh, PartitionSpec(*spec), memory_kind=kind))
-    return jax.tree.unflatten(structure, named)
+    kinds = [each["mhlo.memory_kind"].value if "mhlo.memory_kind" in each else None for each in attributes or ()]
+    return list(itertools.zip_longest(shardings, kinds))
+
+
+def _type_layout(aval: Any, mesh: OurMesh) -> Layout:
+    dims = [dim if isinstance(dim, tuple) else (dim,) for dim in aval.sharding.spec]
+    return tuple(tuple(filter(None, map(mesh.axis, filter(None, dim)))) for dim in dims)

@@ -52,3 +52,25 @@ def _mesh_of(mesh: Mesh, devices: Sequence[Any]) -> jax.sharding.Mesh:
     members, shape = [devices[index] for index in ids], [axis.size for axis in mesh.axes]
     grid = np.reshape(members, shape) if mesh.device_ids else device_grid(shape, members)
     return jax.sharding.Mesh(grid, tuple(axis.name for axis in mesh.axes))
+
+
+def shardings_like(
+    tree: Any, placed: Sequence[tuple[Sharding | None, str | None]], mesh: jax.sharding.Mesh | AbstractMesh
+) -> Any:
+    """`placed` has the sharding and the memory kind of each of main's arguments, or of each result."""
+    leaves, structure = jax.tree.flatten(tree)
+    named = []
+    # Tokens come before the arrays, and a random key has a last dimension that JAX does not show.
+    for leaf, (sharding, kind) in zip(leaves, placed[len(placed) - len(leaves) :]):
+        spec = list(named_sharding(sharding, mesh).spec) if sharding and not sharding.is_empty else []
+        spec = [*spec, *[None] * jax.numpy.ndim(leaf)][: jax.numpy.ndim(leaf)]
+        # As JAX spells results. With another spelling, a step that takes its own result would be compiled twice.
+        while spec and spec[-1] is None and not mesh.explicit_axes:
+            spec.pop()
+        named.append(NamedSharding(mesh, PartitionSpec(*spec), memory_kind=kind))  # type: ignore[no-untyped-call]
+    return jax.tree.unflatten(structure, named)
+
+
+def mesh_in_context() -> jax.sharding.Mesh | AbstractMesh | None:
+    meshes = jax.sharding.get_mesh(), jax.sharding.get_abstract_mesh()
+    return next((mesh for mesh in meshes if not mesh.empty), None)

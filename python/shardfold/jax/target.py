@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from shardfold.dialect.diagnostics import python_warning
 from shardfold.jax.devices import hardware_of, preset_of
 from shardfold.passes.cost.hardware import DEFAULT_HARDWARE, Hardware, find_hardware
@@ -18,7 +20,7 @@ class Target(NamedTuple):
 
     def hardware(self, spec: Any) -> Hardware:
         """What the user's `spec` leaves open comes from the devices, or failing that from the platform."""
-        devices = [device for device in self.local_devices if device.platform == _back_end_of(self.platform)]
+        devices = [device for device in self.local_devices if device.platform == back_end_of(self.platform)]
         if len(devices) >= self.device_count:
             return hardware_of(devices[: self.device_count], spec)
         if spec:
@@ -34,9 +36,14 @@ class Target(NamedTuple):
         return find_hardware(preset)
 
 
+def compiled_form() -> str:
+    """The form of module that JAX hands to XLA."""
+    return "xla" if jax.config.jax_use_shardy_partitioner else "gspmd"
+
+
 def platform_of(hardware: Hardware) -> str:
     return "cuda" if hardware.back_end == "gpu" else hardware.back_end
 
 
-def _back_end_of(platform: str) -> str:
+def back_end_of(platform: str) -> str:
     return "gpu" if platform in ("cuda", "rocm") else platform

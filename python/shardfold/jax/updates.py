@@ -9,7 +9,7 @@ import jax
 from shardfold.dialect.diagnostics import ShardfoldError
 
 
-def losing_no_updates(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def losing_no_updates(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls the function, and raises if it changed a module or an optimizer and does not return the new values."""
     before = {id(leaf): leaf for leaf in _nnx_arrays((args, kwargs))}
     results = fun(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""A plan's arguments and results as Python that needs nothing of shardfold."""

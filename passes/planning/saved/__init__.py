@@ -1,0 +1,1 @@
+"""Plans that outlive the search: what they hold, their file, and how a program follows one."""
