@@ -16,7 +16,7 @@ GATHER, SELECT_AND_SCATTER = "stablehlo.gather", "stablehlo.select_and_scatter"
 WITH_CONTEXT = frozenset({REDUCE, REDUCE_WINDOW, GATHER, SELECT_AND_SCATTER, ops.SCATTER, ops.CONCATENATE})
 MARKERS = frozenset({ops.RESHARD, ops.CONSTRAINT})
 
-_PICKING = {"stablehlo.select", "stablehlo.compare", "stablehlo.and", "stablehlo.or", MAXIMUM, MINIMUM}
+_PICKING = MARKERS | {"stablehlo.select", "stablehlo.compare", "stablehlo.and", "stablehlo.or", MAXIMUM, MINIMUM}
 
 
 class Context(NamedTuple):
@@ -52,9 +52,10 @@ def context_of(op: Op) -> Context:
 def _combiner(body: Block) -> str | None:
     count, names = len(body.returned), set()
     for index, value in enumerate(body.returned):
-        if not value.op or set(value.op.operands) != {body.arguments[index], body.arguments[count + index]}:
+        op = _behind_markers(value).op
+        if not op or set(map(_behind_markers, op.operands)) != set(body.arguments[index::count]):
             return None
-        names.add(combiner_for(value.op.name, value.type.element))
+        names.add(combiner_for(op.name, value.type.element))
     return names.pop() if len(names) == 1 else None
 
 

@@ -35,6 +35,13 @@ def route_seconds(route: Route, mesh: Mesh, prices: Prices) -> float:
     return sum([prices.seconds(collective, mesh) for collective in route.collectives])
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def legs_of(route: Route) -> list[Route]:
+    """A route for each of its moves."""
+    collectives = iter(route.collectives)
+    return [Route((next(collectives),) if move.kind else (), (move,)) for move in route.moves]
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def find_route(tensor: Tensor, source: Layout, partial: Axes, target: Layout, mesh: Mesh, prices: Prices) -> Route:
     """Also combines the partial values along those axes. Axes that none of the three name are left alone."""

@@ -28,7 +28,7 @@ class Cursor:
     def __init__(self, block: Block) -> None:
         self.block = block
         self.ops: list[Op] = []
-        self.sourceless: dict[object, Sequence[Value]] = {}  # constants and positions, which fragments share
+        self.written: dict[object, Sequence[Value]] = {}  # so that fragments share what they have in common
 
 
 class InstructionWriter:
@@ -80,19 +80,19 @@ class InstructionWriter:
             if instruction.name == OWN_OP:
                 assert own_op is not None
                 values += own_op(instruction, operands)
-            elif operands:
-                values += self._write(at, instruction, operands, mesh, handle)
             else:
-                key = (
+                key: tuple[object, ...] = (
                     instruction.name,
                     instruction.axes,
+                    instruction.pairs,
+                    instruction.combiner,
                     mesh,
-                    instruction.outputs[0][1:],
-                    *instruction.attributes.values(),
+                    *operands,
                 )
-                if key not in at.sourceless:
-                    at.sourceless[key] = self._write(at, instruction, operands, mesh, handle)
-                values += at.sourceless[key]
+                key += (*instruction.attributes.values(), *(local[1:] for local in instruction.outputs))
+                if key not in at.written:
+                    at.written[key] = self._write(at, instruction, operands, mesh, handle)
+                values += at.written[key]
         return [values[local.number] for local in fragment.outputs]
 
     def _write(

@@ -11,9 +11,10 @@ from shardfold.dialect.attributes import SHARDING, SHARDING_RULE
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
-from shardfold.passes.graph.editing import copy_block
+from shardfold.passes.graph.editing import Edits, copy_block, replace_uses
 from shardfold.passes.graph.nodes import ERASED, IN_PLACE, NEW, REWIRED, Argument, Block, Call, Graph, Op, Value, new_op
 from shardfold.passes.partitioning.collectives import local_shape
+from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.emitting.instructions import PARTITION_ID, Cursor, InstructionWriter, replica_groups
 from shardfold.passes.partitioning.local.builder import Builder
 from shardfold.passes.partitioning.local.combiners import ADD
@@ -71,9 +72,8 @@ class TaskWriter(InstructionWriter):
             elif isinstance(task, Reshard):
                 (source,), (target,) = task.inputs, task.outputs
                 combiner = source.partial.combiner if source.partial else ADD
-                fragment = write_route(
-                    source.type.tensor, source.type.layout, task.route.moves, combiner, target.partial
-                )
+                left = None if source.partial else target.partial
+                fragment = write_route(source.type.tensor, source.type.layout, task.route.moves, combiner, left)
                 outputs = self.fragment(at, fragment, inputs, source.type.mesh, task.op.handle)
             elif isinstance(task, Control):
                 outputs = self._control(at, task, inputs)
@@ -140,6 +140,8 @@ class TaskWriter(InstructionWriter):
                 copy_block(region, copy, dict(captured or {}))
             if isinstance(original, Call) and isinstance(op, Call):
                 op.callee = original.callee
+        if op.regions and signature.name not in ops.EDGE_OWNERS:
+            _drop_shardings(op)
         if signature.name == ops.SDY_CONSTANT:
             op.signature, op.state = Signature(ops.CONSTANT, signature.result_types, signature.attributes), NEW
         if signature not in self._stale_attributes:
@@ -189,3 +191,15 @@ class TaskWriter(InstructionWriter):
                 blanks += self.op(others, self.signature("stablehlo.create_token", (type,)), [], handle).results
         self.close(others, blanks, handle)
         return branch.results
+
+
+def _drop_shardings(op: Op) -> None:
+    """On a mesh with Explicit axes, JAX annotates even the scalars in a reduction's body."""
+    for region in op.regions:
+        for inner in region.walk():
+            for result in inner.results:
+                result.sharding = None
+            if inner.name in MARKERS:
+                with Edits() as edits:
+                    replace_uses(inner.results[0], inner.operands[0])
+                    edits.erase(inner)

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from shardfold.dialect import ops
 from shardfold.dialect.attributes import SHARDING
+from shardfold.dialect.axes import without_axes
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.partitioning.cheapest import following
+from shardfold.passes.partitioning.collectives import CollectiveKind
 from shardfold.passes.partitioning.context import WITH_CONTEXT, context_of
 from shardfold.passes.partitioning.local.combiners import ADD, Partial, combiner_for
 from shardfold.passes.partitioning.lowering.scopes import Scope
 from shardfold.passes.partitioning.lowering.sums import ADDITIONS, MAY_BE_LINEAR, is_linear_in, is_widening
 from shardfold.passes.partitioning.plan import Plan
-from shardfold.passes.partitioning.router import Route, route_seconds
+from shardfold.passes.partitioning.router import Route, legs_of, route_seconds
 from shardfold.passes.partitioning.sites import Site, merged_site, site_of, view_site
 from shardfold.passes.partitioning.trace import Compute, Decision, LocalType, Piece, Reshard
 from shardfold.passes.partitioning.views import REARRANGING, View, view_of
@@ -151,9 +153,30 @@ class Operations:
     def move(self, scope: Scope, op: Op, piece: Piece, type: LocalType, route: Route | None = None) -> Piece:
         if piece.type is type and not piece.partial:
             return piece
-        moved = Piece(piece.value, type)
-        scope.tasks.append(Reshard(op, piece, moved, route or scope.partitioner.route(piece.type, piece.partial, type)))
+        partitioner = scope.partitioner
+        route = route or partitioner.route(piece.type, piece.partial, type)
+        if partitioner.is_ours and len(route.moves) > 1:
+            # Each move is a task of its own, and what it leaves may serve another user.
+            *legs, route = legs_of(route)
+            for leg in legs:
+                piece = self._leg(scope, op, piece, leg)
+        scope.tasks.append(Reshard(op, piece, moved := Piece(piece.value, type), route))
         return moved
+
+    def _leg(self, scope: Scope, op: Op, piece: Piece, leg: Route) -> Piece:
+        (move,), partial = leg.moves, piece.partial
+        type, copies = (
+            scope.partitioner.local_type(piece.type.type, move.layout),
+            scope.copies.setdefault(piece.value, {}),
+        )
+        if partial and move.kind in (CollectiveKind.ALL_REDUCE, CollectiveKind.REDUCE_SCATTER):
+            partial = partial._replace(axes=left) if (left := without_axes(partial.axes, move.axes)) else None
+        if partial or type not in copies:
+            scope.tasks.append(Reshard(op, piece, moved := Piece(piece.value, type, partial), leg))
+            if partial:
+                return moved
+            copies[type] = moved
+        return copies[type]
 
     def routed(self, scope: Scope, user: Op) -> list[Piece]:
         """The operands, each at the end of the route that the plan gives it."""

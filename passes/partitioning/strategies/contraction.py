@@ -6,6 +6,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import total_size
 from shardfold.dialect.bindings import stablehlo
 from shardfold.dialect.factors import Kind
+from shardfold.passes.partitioning.local.builder import array
 from shardfold.passes.partitioning.local.combiners import ADD
 from shardfold.passes.partitioning.local.fragments import Local
 from shardfold.passes.partitioning.sites import CONVOLUTION
@@ -54,15 +55,15 @@ def convolution(draft: Draft) -> Sequence[Local]:
     lhs, rhs = _zeroed_operands(draft)
     given = signature.ints("padding") or [0] * 2 * len(spatial)
     padding = list(zip(given[::2], given[1::2]))
+    keys = ("window_strides", "rhs_dilation", "lhs_dilation")
+    strides, spacings, dilations = (signature.ints(key) or [1] * len(spatial) for key in keys)
     for index, (dim, kernel_dim, result_dim) in enumerate(spatial):
-        stride, spacing, dilation = (
-            (signature.ints(key) or [1] * len(spatial))[index]
-            for key in ("window_strides", "rhs_dilation", "lhs_dilation")
-        )
-        windows, taps = (draft.shapes[RESULT][result_dim], stride), (draft.shapes[RHS][kernel_dim], spacing)
+        windows = draft.shapes[RESULT][result_dim], strides[index]
+        taps = draft.shapes[RHS][kernel_dim], spacings[index]
         (count, step), (length, gap) = (taps, windows) if layouts[RHS][kernel_dim] else (windows, taps)
         if layouts[LHS][dim]:
-            window = Window(count, step, (length - 1) * gap + 1, padding[index][0], dilation)
-            lhs, padding[index] = rows_under(draft, lhs, dim, window, draft.number(0, lhs.element))
-            attributes["padding"] = padding_attribute(padding)
+            window = Window(count, step, (length - 1) * gap + 1, padding[index][0], dilations[index])
+            lhs, padding[index], dilations[index] = rows_under(draft, lhs, dim, window, draft.number(0, lhs.element))
+            draft.flops *= window.dilation / dilations[index]  # zeros that we write out are multiplied too
+            attributes |= {"padding": padding_attribute(padding), "lhs_dilation": array(dilations)}
     return draft.own_op([lhs, rhs], (), **attributes)

@@ -13,7 +13,7 @@ from shardfold.passes.partitioning.local.combiners import ADD
 from shardfold.passes.partitioning.local.exchange import Stretch, exchange, shares_of
 from shardfold.passes.partitioning.local.fragments import Local
 from shardfold.passes.partitioning.strategies.table import VIEW, Draft, family
-from shardfold.passes.partitioning.strategies.windows import Window, halo
+from shardfold.passes.partitioning.strategies.windows import Window, dilated_rows
 from shardfold.passes.partitioning.views import REVERSE, Rows, all_rows, rearranged
 
 
@@ -152,9 +152,7 @@ def dilate(draft: Draft) -> Sequence[Local]:
     lows, highs, gaps = map(draft.signature.ints, ("edge_padding_low", "edge_padding_high", "interior_padding"))
     draft.require(moving and any(gaps))
     for dim in moving:
-        x, offsets, count = halo(draft, x, dim, Window(draft.shapes[-1][dim], 1, 1, lows[dim], gaps[dim] + 1), fill)
-        x = draft.pad(x, dim, gaps[dim], 2 * gaps[dim] + 1, fill, gaps[dim])
-        x = draft.rows_by_position(x, dim, draft.layouts[0][dim], [gaps[dim] - low for low in offsets], count)
+        x = dilated_rows(draft, x, dim, Window(draft.shapes[-1][dim], 1, 1, lows[dim], gaps[dim] + 1), fill)
     for dim in (dim for dim in range(len(x.shape)) if dim not in moving):
         x = draft.pad(x, dim, lows[dim], highs[dim], fill, gaps[dim])
     return [x]

@@ -32,7 +32,7 @@ class Draft(Builder):
         self.site, self.signature, self.assignment = site, site.signature, assignment
         self.shapes = [tensor.shape for tensor in site.tensors]
         self.layouts = list(strategy.layouts)
-        self.partial, self.combiner = strategy.partial, ADD
+        self.partial, self.combiner, self.flops = strategy.partial, ADD, strategy.flops
         count = site.rule.operand_count
         inputs = [(self.local_shape(slot), site.tensors[slot].element) for slot in range(count)]
         super().__init__(inputs, max([size for shape in self.shapes for size in shape], default=0))
@@ -119,7 +119,7 @@ def own_strategies(site: Site, assignment: Assignment) -> list[Strategy]:
     for write in families:
         with contextlib.suppress(CannotSplit):
             fragment = (draft := Draft(site, assignment, plain)).finish(write(draft))
-            costs = plain.flops, plain.touched_bytes, fragment.collectives
+            costs = draft.flops, plain.touched_bytes, fragment.collectives
             found.append(Strategy(tuple(draft.layouts), draft.partial, *costs, draft.combiner, fragment))
     return found
 

@@ -27,7 +27,7 @@ def padding_attribute(padding: Sequence[Padding]) -> str:
     return f"dense<{[list(pair) for pair in padding]}> : tensor<{len(padding)}x2xi64>"
 
 
-def halo(draft: Draft, x: Local, dim: int, window: Window, fill: Local) -> tuple[Local, list[int], int]:
+def _halo(draft: Draft, x: Local, dim: int, window: Window, fill: Local) -> tuple[Local, list[int], int]:
     """The undilated rows under each device's windows; the padding that comes before them; and the windows' span."""
     axes, size = draft.layouts[0][dim], draft.shapes[0][dim]
     own = -(-window.count // total_size(axes))
@@ -43,11 +43,21 @@ def halo(draft: Draft, x: Local, dim: int, window: Window, fill: Local) -> tuple
     return exchange(draft, x, dim, axes, needs, count, fill), lows, span
 
 
-def rows_under(draft: Draft, x: Local, dim: int, window: Window, fill: Local) -> tuple[Local, Padding]:
-    """For an op that dilates its operand itself, and so must do so alike on all devices."""
-    x, (low, *others), span = halo(draft, x, dim, window, fill)
-    draft.require(all(other == low for other in others))
-    return x, (low, span - low - (x.shape[dim] - 1) * window.dilation - 1)
+def dilated_rows(draft: Draft, x: Local, dim: int, window: Window, fill: Local) -> Local:
+    """The rows under each device's windows, with the padding and the gaps of the dilation filled in."""
+    x, lows, span = _halo(draft, x, dim, window, fill)
+    gap = window.dilation - 1
+    x = draft.pad(x, dim, gap, 2 * gap, fill, gap)
+    return draft.rows_by_position(x, dim, draft.layouts[0][dim], [gap - low for low in lows], span)
+
+
+def rows_under(draft: Draft, x: Local, dim: int, window: Window, fill: Local) -> tuple[Local, Padding, int]:
+    """Also returns the padding and the dilation that are left to the op. It must apply the same on all devices."""
+    own = -(-window.count // total_size(draft.layouts[0][dim]))
+    if own * window.step % window.dilation:
+        return dilated_rows(draft, x, dim, window, fill), (0, 0), 1
+    x, (low, *_), span = _halo(draft, x, dim, window, fill)
+    return x, (low, span - low - (x.shape[dim] - 1) * window.dilation - 1), window.dilation
 
 
 def _windows_of(draft: Draft, counts: Sequence[int]) -> tuple[list[Window], list[Padding]]:
@@ -66,14 +76,15 @@ def pooling(draft: Draft) -> Sequence[Local]:
     windows, padding = _windows_of(draft, draft.shapes[-1])
     count, combiner = len(draft.result_slots), draft.site.context.combiner
     inputs, inits = draft.inputs[:count], draft.inputs[count:]
+    dilations = [window.dilation for window in windows]
     for dim in draft.moving_dims():
         # Back ends skip padding, where the specification applies the initial value. We must add neither.
-        draft.require(combiner or draft.site.context.is_picking or padding[dim] == (0, 0))
+        draft.require(combiner or draft.site.context.is_picking or (*padding[dim], dilations[dim]) == (0, 0, 1))
         for index, (x, init) in enumerate(zip(inputs, inits)):
             fill = draft.identity(combiner, x.element) if combiner else init
-            inputs[index], local_padding = rows_under(draft, x, dim, windows[dim], fill)
+            inputs[index], local_padding, dilations[dim] = rows_under(draft, x, dim, windows[dim], fill)
         padding[dim] = local_padding
-    return draft.own_op([*inputs, *inits], padding=padding_attribute(padding))
+    return draft.own_op([*inputs, *inits], padding=padding_attribute(padding), base_dilations=array(dilations))
 
 
 @family(REDUCE_WINDOW)
