@@ -11,6 +11,7 @@ from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
 from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.partitioning.strategy import Strategy
 
+_RAGGED_ALL_TO_ALL = "@ragged_all_to_all"
 WRITTEN_COLLECTIVES = {
     "stablehlo.all_gather": CollectiveKind.ALL_GATHER,
     "stablehlo.all_reduce": CollectiveKind.ALL_REDUCE,
@@ -18,15 +19,19 @@ WRITTEN_COLLECTIVES = {
     "stablehlo.reduce_scatter": CollectiveKind.REDUCE_SCATTER,
     "stablehlo.collective_permute": CollectiveKind.PERMUTE,
     "stablehlo.collective_broadcast": CollectiveKind.PERMUTE,
+    _RAGGED_ALL_TO_ALL: CollectiveKind.ALL_TO_ALL,
 }
+"""By label."""
 
 
 def written_collectives(site: Site, strategy: Strategy, mesh: Mesh) -> tuple[Collective, ...]:
-    kind = WRITTEN_COLLECTIVES.get(site.signature.name)
+    kind = WRITTEN_COLLECTIVES.get(site.signature.label)
     if kind is None or not (axes := group_axes(site.signature, mesh)):
         return ()
-    results = range(site.rule.operand_count, len(site.tensors))
-    return tuple(Collective(kind, axes, site.tensors[slot].local_bytes(strategy.layouts[slot])) for slot in results)
+    sizes = [tensor.local_bytes(layout) for tensor, layout in zip(site.tensors, strategy.layouts)]
+    if site.signature.label == _RAGGED_ALL_TO_ALL:  # the larger buffer has room to spare for an uneven load
+        return (Collective(kind, axes, min(sizes[:2], default=0)),)
+    return tuple(Collective(kind, axes, size) for size in sizes[site.rule.operand_count :])
 
 
 def named_axes(signature: Signature, mesh: Mesh) -> Axes | None:
@@ -44,6 +49,8 @@ def group_axes(signature: Signature, mesh: Mesh) -> Axes:
     if (named := named_axes(signature, mesh)) is not None:
         return named
     groups: Any = signature.attributes.get("replica_groups", signature.attributes.get("source_target_pairs"))
+    if isinstance(config := signature.attributes.get("backend_config"), ir.DictAttr) and "replica_groups" in config:
+        groups = config["replica_groups"] if isinstance(config["replica_groups"], ir.DenseIntElementsAttr) else None
     if groups is None or not len(groups):
         return mesh.axes
     places = {device: place for place, device in enumerate(mesh.device_ids)}

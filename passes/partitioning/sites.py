@@ -17,8 +17,8 @@ from shardfold.passes.partitioning.context import NO_CONTEXT, SELECT_AND_SCATTER
 from shardfold.passes.partitioning.views import Rows, View, all_rows
 from shardfold.passes.partitioning.xla.shifts import Shift
 
-CONVOLUTION = "stablehlo.convolution"
-CONTRACTIONS = ops.DOTS | {CONVOLUTION, "chlo.ragged_dot"}
+CONVOLUTION, RAGGED_DOT = "stablehlo.convolution", "chlo.ragged_dot"
+CONTRACTIONS = ops.DOTS | {CONVOLUTION, RAGGED_DOT}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -11,9 +11,10 @@ from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.partitioning.collectives import Collective, Prices, local_shape
+from shardfold.passes.partitioning.kernels import kernel_work
 from shardfold.passes.partitioning.local.combiners import ADD
 from shardfold.passes.partitioning.local.fragments import Fragment
-from shardfold.passes.partitioning.sites import CONTRACTIONS, CONVOLUTION, Site
+from shardfold.passes.partitioning.sites import CONTRACTIONS, CONVOLUTION, RAGGED_DOT, Site
 
 Assignment = tuple[Axes, ...]
 """The axes that split each factor."""
@@ -48,6 +49,8 @@ def by_rule(site: Site, assignment: Assignment) -> Strategy:
     if site.rule.work:
         flops, stated = site.rule.work.at([-(-f.size // total_size(axes)) for f, axes in zip(factors, assignment)])
         return Strategy(layouts, partial, flops, touched if stated is None else stated)
+    if site.signature.name == ops.CUSTOM_CALL and (work := kernel_work(site, layouts)):
+        return Strategy(layouts, partial, work.flops, work.touched_bytes or touched)
     if site.signature.name in CONTRACTIONS:
         return Strategy(layouts, partial, _flops(site, assignment, layouts), touched)
     return Strategy(layouts, partial, 0, _UNFUSED_SHARE * min(touched, _most_touched(site, layouts)))
@@ -62,6 +65,10 @@ def compute_seconds(site: Site, strategy: Strategy, prices: Prices) -> float:
 def own_seconds(site: Site, strategy: Strategy, mesh: Mesh, prices: Prices) -> float:
     """Of the op alone, without the reshards around it, and with nothing overlapped."""
     return compute_seconds(site, strategy, prices) + sum([prices.seconds(each, mesh) for each in strategy.collectives])
+
+
+def group_count(ragged_dot: Site) -> int:
+    return ragged_dot.tensors[2].shape[-1]
 
 
 def _most_touched(site: Site, layouts: Sequence[Layout]) -> float:
@@ -79,5 +86,7 @@ def _flops(site: Site, assignment: Assignment, layouts: Sequence[Layout]) -> flo
         # A dilated input is mostly zeros, which cost nothing.
         spread = math.prod(site.signature.ints("lhs_dilation"))
         return 2 * results * math.prod(kernel) / max(1, kernel[numbers.kernel_output_feature_dimension] * spread)
+    if site.signature.name == RAGGED_DOT and site.factors_of(2)[-1] in site.factors_of(-1):
+        results //= group_count(site) or 1  # each row of the contraction goes to one group's result
     contracted = set(site.factors_of(0)).intersection(site.factors_of(1)).difference(site.factors_of(-1))
     return 2 * results * math.prod(-(-site.rule.factors[f].size // total_size(assignment[f])) for f in contracted)

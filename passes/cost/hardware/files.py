@@ -20,7 +20,9 @@ DEFAULT_HARDWARE = "tpu-v5p"
 _CHOICES = {"back_end": ("cpu", "gpu", "tpu"), "interconnect": ("switch", "torus")}
 _LARGEST_COUNTS = {
     "torus_dimensions": 8,
-    **dict.fromkeys(("wraparound_size", "cube_size", "devices_per_chip", "domain_size", "slices"), math.inf),
+    **dict.fromkeys(
+        ("wraparound_size", "cube_size", "devices_per_chip", "domain_size", "slices", "matrix_size"), math.inf
+    ),
 }
 _TOPOLOGY = re.compile(r"\s*\d{1,7}(\s*x\s*\d{1,7})*\s*", re.IGNORECASE | re.ASCII)
 

@@ -47,6 +47,8 @@ class Hardware:
     memory_bandwidth: float = math.inf
     flops_share: float = 1
     memory_share: float = 1
+    attention_share: float = 1
+    matrix_size: int = 1
     type_speeds: tuple[tuple[str, float], ...] = ()
     kernel_latency: float = 0
     light_kernel_latency: float = 0
@@ -71,6 +73,10 @@ class Hardware:
         """Of one kernel whose products take operands of that MLIR type, without its `kernel_latency`."""
         rate = self.flops * self.flops_share * _speed(self.type_speeds, element_type)
         return max(flops / rate, touched_bytes / (self.memory_bandwidth * self.memory_share))
+
+    def attention_slowdown(self, head_width: int) -> float:
+        """How many times as long an attention kernel takes as a plain product of the same FLOPs."""
+        return -(-head_width // self.matrix_size) * self.matrix_size / head_width / self.attention_share
 
     def seconds(self, collective: Collective, mesh: Mesh) -> float:
         link = self.link(collective.kind, collective.axes, mesh)

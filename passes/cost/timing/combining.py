@@ -1,46 +1,64 @@
-"""Combines small collectives that do not depend on each other, so that they pay one fixed cost."""
+"""Combines small collectives that do not depend on each other, so that they pay one fixed cost.
+
+A job's level is the most collectives on any path to it. Those of one level are independent, and combining them makes no
+cycle. Gathers are levelled from the start of a body, which joins those of weights; sums from its end, for gradients.
+"""
+
+from collections.abc import Iterable
 
 from shardfold.dialect.mesh import Mesh
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.timing.jobs import Job
 from shardfold.passes.partitioning.collectives import CollectiveKind
 
-_COMBINED = (CollectiveKind.ALL_GATHER, CollectiveKind.ALL_REDUCE, CollectiveKind.REDUCE_SCATTER)
+_GATHERS, _SUMS = (CollectiveKind.ALL_GATHER,), (CollectiveKind.ALL_REDUCE, CollectiveKind.REDUCE_SCATTER)
 # XLA's defaults, for the results of one collective.
 _MOST_BYTES = 30 * 2**20 + 7
 _MOST_MEMBERS = 256
 
 
 def combine(jobs: list[Job], hardware: Hardware, mesh: Mesh) -> list[Job]:
-    """Returns the jobs that remain. Each collective joins the last of its kind, if that makes no cycle.
-
-    Collectives are numbered so that each depends only on lower numbers, and a job's stamp is the highest that it
-    depends on. That proves independence without a search.
-    """
-    kept: list[Job] = []
-    last: dict[object, tuple[Job, float]] = {}  # with the bytes of its results
-    joined: dict[Job, Job] = {}
+    """Returns the jobs that remain."""
+    collectives = [job for job in jobs if job.transfers]
+    if len(collectives) < 2:
+        return jobs
     for job in jobs:
-        job.needs = needs = [joined.get(each, each) for each in job.needs] if joined else job.needs
-        stamp = -1
-        for each in needs:
-            each.waiting = 1
-            stamp = max(stamp, each.stamp)
-        job.stamp = job.position if job.transfers else stamp
-        if job.transfers and (collective := job.transfers[0].collective).kind in _COMBINED:
-            key = (collective.kind, collective.axes, job.transfers[0].value.type.element)
-            host, size = last.get(key, (None, 0.0))
-            size += collective.result_bytes
-            is_independent = host and (stamp < host.stamp or not host.waiting)
-            if host and is_independent and size <= _MOST_BYTES and len(host.transfers) < _MOST_MEMBERS:
-                if not host.waiting:  # nothing has its number yet, so it can move down to here
-                    host.stamp = host.position = job.position
-                host.needs = host.needs + needs
-                host.transfers += job.transfers
-                host.seconds += job.seconds - hardware.link(collective.kind, collective.axes, mesh).latency
-                joined[job], last[key] = host, (host, size)
-                continue
-            if collective.result_bytes <= _MOST_BYTES:
-                last[key] = job, collective.result_bytes
-        kept.append(job)
-    return kept
+        job.level = max([each.level for each in job.needs], default=0) + bool(job.transfers)
+    jobs = _without(jobs, _join(collectives, _GATHERS, hardware, mesh))
+    jobs.sort(key=lambda job: 2 * job.level - bool(job.transfers))  # each after what it needs, again
+    for job in jobs:
+        job.level = 0
+    for job in reversed(jobs):
+        level = job.level + bool(job.transfers)
+        for each in job.needs:
+            each.level = max(each.level, level)
+    return _without(jobs, _join(reversed(collectives), _SUMS, hardware, mesh))
+
+
+def _join(
+    collectives: Iterable[Job], kinds: tuple[CollectiveKind, ...], hardware: Hardware, mesh: Mesh
+) -> dict[Job, Job]:
+    """Each joins the last one that is like it, until that is full. Returns the one that each has joined."""
+    hosts: dict[object, tuple[Job, float]] = {}  # with the bytes of its results
+    joined: dict[Job, Job] = {}
+    for job in collectives:
+        collective = job.transfers[0].collective
+        if collective.kind not in kinds or collective.result_bytes > _MOST_BYTES:
+            continue
+        key = (collective.kind, collective.axes, job.transfers[0].value.type.element, job.level)
+        host, size = hosts.get(key, (None, 0.0))
+        if host is None or size + collective.result_bytes > _MOST_BYTES or len(host.transfers) == _MOST_MEMBERS:
+            host, size = job, 0
+        else:
+            host.needs = host.needs + job.needs
+            host.transfers += job.transfers
+            host.seconds += job.seconds - hardware.link(collective.kind, collective.axes, mesh).latency
+            joined[job] = host
+        hosts[key] = host, size + collective.result_bytes
+    return joined
+
+
+def _without(jobs: list[Job], joined: dict[Job, Job]) -> list[Job]:
+    for job in jobs if joined else ():
+        job.needs = [joined.get(each, each) for each in job.needs]
+    return [job for job in jobs if job not in joined]

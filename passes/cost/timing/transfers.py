@@ -59,7 +59,7 @@ def _collectives(task: Task) -> Iterator[tuple[Collective, Cause, Piece, Piece]]
             yield each, Cause.PARTIAL_SUM if source.partial and each.kind in _SUMS else other, source, target
     elif isinstance(task, Compute):
         for each in task.decision.strategy.collectives:
-            if task.op.name in WRITTEN_COLLECTIVES:
+            if task.op.signature.label in WRITTEN_COLLECTIVES:
                 yield each, Cause.WRITTEN, task.outputs[0], task.outputs[0]
             else:
                 cause = Cause.HALO if each.kind == CollectiveKind.PERMUTE else Cause.PARTIAL_SUM
