@@ -81,9 +81,10 @@ def estimate(graph: Graph, rules: RuleBook, hardware: Hardware, *, assumed_trips
 
 
 def estimate_of(trace: Trace, hardware: Hardware) -> Estimate:
-    timing: Timing
+    fusion = fuse(trace, hardware.back_end)
     if hardware.back_end == "cpu":
-        timing = SerialTiming(trace, hardware)
-    else:
-        timing = OverlappedTiming(fuse(trace, hardware.back_end).body, trace.mesh, hardware)
-    return Estimate(hardware, trace.mesh, trace, timing, memory_of(trace))
+        return Estimate(
+            hardware, trace.mesh, trace, SerialTiming(trace, hardware), memory_of(trace, fusion, hardware, {})
+        )
+    timing = OverlappedTiming(fusion.body, trace.mesh, hardware)
+    return Estimate(hardware, trace.mesh, trace, timing, memory_of(trace, fusion, hardware, timing.schedules))

@@ -39,7 +39,7 @@ def schedule(jobs: list[Job], barriers: set[Job]) -> list[Job]:
     for job in jobs:
         if not job.waiting:
             release(job)
-    while ready := collectives or kernels or blocked:
+    while ready := collectives or (blocked if blocked and (not kernels or blocked[0] < kernels[0]) else kernels):
         job = by_position[-heapq.heappop(ready)]
         if job.transfers:
             left = job.seconds

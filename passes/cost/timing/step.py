@@ -14,7 +14,7 @@ from shardfold.passes.cost.timing.scheduler import schedule
 from shardfold.passes.cost.timing.transfers import Transfer, transfers_of
 from shardfold.passes.graph.nodes import Op
 from shardfold.passes.partitioning.strategy import compute_seconds
-from shardfold.passes.partitioning.trace import Compute, Control, Trace
+from shardfold.passes.partitioning.trace import Body, Compute, Control, Trace
 
 
 class Span(NamedTuple):
@@ -80,6 +80,7 @@ class OverlappedTiming(Timing):
         super().__init__()
         self._mesh, self._hardware = mesh, hardware
         self._inner: dict[Job, list[Job]] = {}  # of each loop or branch, in the order in which they start
+        self.schedules: dict[Body, list[Job]] = {}
         self._order = self._schedule(body)
         self._add(self._order, 1)
 
@@ -93,7 +94,8 @@ class OverlappedTiming(Timing):
                 job.seconds = _length(inner) * _trips(job)
                 if any(each.transfers or each in self._inner for each in inner):
                     barriers.add(job)
-        return schedule(combine(jobs, self._hardware, self._mesh), barriers)
+        order = self.schedules[body.source] = schedule(combine(jobs, self._hardware, self._mesh), barriers)
+        return order
 
     def _add(self, order: list[Job], times: int) -> None:
         for job in sorted(order, key=lambda job: job.position) if times else ():
