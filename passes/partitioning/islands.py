@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from shardfold.dialect import ops
-from shardfold.passes.graph.nodes import Call, Op
+from shardfold.passes.graph.nodes import Call, Function, Op
 from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.context import GATHER, MARKERS
 from shardfold.passes.partitioning.lowering.sums import accumulations, invariants
 from shardfold.passes.partitioning.plan import Plan
-from shardfold.passes.partitioning.router import route_seconds
-from shardfold.passes.partitioning.strategy import own_seconds
-from shardfold.passes.partitioning.trace import Compute, Reshard, Task, Trace
+from shardfold.passes.partitioning.trace import Compute, Reshard, TaskTimer, Trace
 from shardfold.passes.partitioning.views import REARRANGING
 
 _WORTHWHILE = 0.95
@@ -53,20 +51,17 @@ def _if_no_slower(
     return plan, trace, before
 
 
-def task_seconds(task: Task, trace: Trace, prices: Prices) -> float:
-    if isinstance(task, Compute):
-        return own_seconds(task.decision.site, task.decision.strategy, trace.mesh, prices)
-    return route_seconds(task.route, trace.mesh, prices) if isinstance(task, Reshard) else 0
+def can_be_one_island(function: Function) -> bool:
+    """The collectives of a manual computation may come along, as it is then part of ours."""
+    is_plain = all(value.type.is_tensor and value.type.is_plain for value in function.body.arguments)
+    return is_plain and all(op.name in ops.STABLEHLO_COLLECTIVES or _can_be_ours(op) for op in function.body.walk())
 
 
 def _seconds_by_op(trace: Trace, prices: Prices) -> dict[Op, float]:
     seconds: dict[Op, float] = defaultdict(float)
-    known: dict[int, float] = {}
+    timer = TaskTimer(trace.mesh, prices)
     for task, times in trace.body.walk():
-        key = id(task.decision if isinstance(task, Compute) else task.route if isinstance(task, Reshard) else None)
-        if key not in known:
-            known[key] = task_seconds(task, trace, prices)
-        seconds[task.op] += times * known[key]
+        seconds[task.op] += times * timer(task)
     return seconds
 
 

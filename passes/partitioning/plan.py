@@ -25,7 +25,8 @@ class Plan:
     mesh: Mesh
     shardings: Mapping[Value, Sharding] = field(default_factory=dict)  # in place of the graph's
     routes: Mapping[Use, tuple[Waypoint, ...]] = field(default_factory=dict)
-    islands: frozenset[Op] = frozenset()  # which we partition ourselves, with all that they contain
+    # The ops that we partition ourselves, with all that they contain. A function's `return` stands for all of it.
+    islands: frozenset[Op] = frozenset()
 
     def sharding_of(self, value: Value) -> Sharding | None:
         return self.shardings.get(value, value.sharding)

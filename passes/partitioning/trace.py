@@ -12,10 +12,11 @@ from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 from shardfold.dialect.value_type import ValueType
 from shardfold.passes.graph.nodes import Function, Op, Value
+from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.local.combiners import Partial
-from shardfold.passes.partitioning.router import Route
+from shardfold.passes.partitioning.router import Route, route_seconds
 from shardfold.passes.partitioning.sites import Site, tensor_of
-from shardfold.passes.partitioning.strategy import Strategy
+from shardfold.passes.partitioning.strategy import Strategy, own_seconds
 
 
 class LocalType:
@@ -145,6 +146,25 @@ class Trace:
     islands: list[Island] = field(default_factory=list)
     unbounded_loops: list[Op] = field(default_factory=list)  # whose trips were assumed
     gathered_ops: list[Op] = field(default_factory=list)  # that run unsplit for want of a rule
+
+
+class TaskTimer:
+    """The seconds of a task on its own, with nothing fused or overlapped. Good for choosing, and not for reporting."""
+
+    def __init__(self, mesh: Mesh, prices: Prices) -> None:
+        self.mesh, self.prices = mesh, prices
+        self._known: dict[int, tuple[float, object]] = {}  # which keeps what it knows alive, and so its identity
+
+    def __call__(self, task: Task) -> float:
+        work = task.decision if isinstance(task, Compute) else task.route if isinstance(task, Reshard) else None
+        if work is None:
+            return 0
+        if id(work) not in self._known:
+            if isinstance(work, Route):
+                self._known[id(work)] = route_seconds(work, self.mesh, self.prices), work
+            else:
+                self._known[id(work)] = own_seconds(work.site, work.strategy, self.mesh, self.prices), work
+        return self._known[id(work)][0]
 
 
 def drop_unused(tasks: list[Task], used: set[Piece]) -> list[Task]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 
 from shardfold.dialect import ops
 from shardfold.dialect.mesh import Mesh
@@ -11,7 +12,7 @@ from shardfold.passes.graph.nodes import Function, Graph, Value
 from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.emitting.islands import emit_islands
-from shardfold.passes.partitioning.islands import with_islands
+from shardfold.passes.partitioning.islands import can_be_one_island, with_islands
 from shardfold.passes.partitioning.lowering import lower
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.profiles import profile_of
@@ -33,6 +34,7 @@ from shardfold.passes.planning.variables import Variables
 from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
+_WORTH_STAGING = 0.02  # of the step
 _SAFER = 1.02  # how much slower a plan may be that changes no layout
 
 
@@ -110,7 +112,20 @@ class Planner:
         # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
         needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
         (peak, seconds), margin = rank(best.estimate, limit), 1 / _SAFER if needs_no_islands else _SAFER
-        return kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
+        best = kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
+        return self._staged_if_better(best, [search.best.plan, propagated], limit)
+
+    def _staged_if_better(self, best: Trial, plans: list[Plan], limit: float) -> Trial:
+        """On GPUs it may pay to partition the whole program, as we can then say what hides each collective."""
+        is_exposed = best.estimate.exposed_seconds > _WORTH_STAGING * best.estimate.step_seconds
+        if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):
+            return best
+        self.setting.progress("hiding collectives behind products")
+        whole = [replace(plan, islands=frozenset(self.main.body.ops[-1:])) for plan in plans]
+        trials = [best._replace(plan=plan, estimate=self.estimate(plan)) for plan in whole]
+        staged = min(trials, key=lambda trial: rank(trial.estimate, limit))
+        peak, seconds = rank(best.estimate, limit)
+        return staged if rank(staged.estimate, limit) < (peak, (1 - _WORTH_STAGING) * seconds) else best
 
     def lower(self, plan: Plan) -> Trace:
         return lower_plan(self.main, plan, self.setting)

@@ -27,6 +27,12 @@ def emit_islands(graph: Graph, trace: Trace) -> None:
         for op, new_ops, results in written:
             for each in new_ops:
                 edits.insert_before(op, each)
+            if op.name == ops.RETURN:
+                for old in op.block.ops[:-1]:
+                    edits.erase(old)
+                for index, new in enumerate(results):
+                    edits.rewire(op, index, new)
+                continue
             for old, new in zip(op.results, results):
                 replace_uses(old, new)
             edits.erase(op)

@@ -19,6 +19,7 @@ from shardfold.passes.partitioning.partitioners import LocalTypes, Partitioner
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.profiles import Profile
 from shardfold.passes.partitioning.router import Route
+from shardfold.passes.partitioning.staging import stage
 from shardfold.passes.partitioning.trace import (
     Body,
     Control,
@@ -27,6 +28,7 @@ from shardfold.passes.partitioning.trace import (
     Piece,
     Rename,
     Reshard,
+    TaskTimer,
     Trace,
     drop_unused,
 )
@@ -43,7 +45,12 @@ def lower(
     function: Function, plan: Plan, rules: RuleBook, prices: Prices, profile: Profile | None, assumed_trips: int = 1
 ) -> Trace:
     """With a profile, XLA partitions all but the plan's islands. Without one, we partition everything."""
-    return _Walker(function, plan, rules, prices, assumed_trips).walk(profile)
+    is_one_island = (terminator := function.body.ops[-1]) in plan.islands
+    trace = _Walker(function, plan, rules, prices, assumed_trips).walk(None if is_one_island else profile)
+    if is_one_island:
+        stage(trace, TaskTimer(trace.mesh, prices))
+        trace.islands = [Island(terminator, trace.body.tasks, trace.body.returned)]
+    return trace
 
 
 class _Walker(Operations):
