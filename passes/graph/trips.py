@@ -7,6 +7,9 @@ from shardfold.passes.graph.nodes import Op, Value
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
 _NO_CAP = 2**31 - 1  # as people write it
 
+RUN_SHARE = "shardfold.run_share"
+"""On the call of one of several programs that are planned together: the fraction of the runs that are its."""
+
 
 def trip_count(loop: Op) -> int | None:
     """For a counter that is compared with a constant, as in a scan. None if it is known only at run time.

@@ -12,7 +12,7 @@ from shardfold.dialect.value_type import ValueType
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import CONTEXTUAL, RuleBook
 from shardfold.passes.graph.program import donated_results
-from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.graph.trips import RUN_SHARE, trip_count
 from shardfold.passes.partitioning.context import WITH_CONTEXT, context_of
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.sites import Site, merged_site, site_of, tensor_of
@@ -195,6 +195,7 @@ class Choices:
             self._visit_fixed(op, op.global_in_shardings(), times)
             return
         blocks = [op.callee.body] if isinstance(op, Call) else op.regions
+        times *= op.signature.get(RUN_SHARE, 1)
         results = self._hold(op.results, times)
         if op.name in (ops.WHILE, ops.OPTIMIZATION_BARRIER):
             self._feed(op, results, times)

@@ -24,7 +24,7 @@ def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
     return printable_lines("\n\n".join(filter(None, map("\n".join, sections))))
 
 
-def _table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
         yield "  ".join(["", *(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths))]).rstrip()
@@ -37,7 +37,7 @@ def _figures(outcome: Outcome) -> Iterator[str]:
     remarks = (f"{outcome.speedup:.2f} times as fast", "", "", "", f"limit: {format_bytes(outcome.memory_limit)}")
     columns = zip(labels, formats, outcome.before, outcome.after, remarks)
     rows = [(label, show(before), show(after), remark) for label, show, before, after, remark in columns]
-    yield from _table([("", "before", "after", ""), *rows], "<>><")
+    yield from table([("", "before", "after", ""), *rows], "<>><")
 
 
 def _compiled(outcome: Outcome) -> Iterator[str]:
@@ -55,7 +55,7 @@ def _compiled(outcome: Outcome) -> Iterator[str]:
     )
     gain = f"{before.step_seconds / after.step_seconds:.2f} times as fast" if before and after.step_seconds else ""
     rows = [("", "before", "after", ""), ("step time", *times, gain), ("sent", *sent, ""), ("peak memory", *memory, "")]
-    yield from _table(rows, "<>><")
+    yield from table(rows, "<>><")
 
 
 def _search(outcome: Outcome) -> Iterator[str]:
@@ -83,7 +83,7 @@ def _parameters(outcome: Outcome) -> Iterator[str]:
         for group in sorted(outcome.parameters, key=lambda group: -1 if group.block is None else group.block)
     ]
     if rows:
-        yield from _table([("block", "argument", "type", "sharding", "per device"), *rows], "<<<<>")
+        yield from table([("block", "argument", "type", "sharding", "per device"), *rows], "<<<<>")
 
 
 def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:

@@ -22,6 +22,7 @@ _MODULE_OF = {
     "option": "passes.pipeline.declaration",
     "partition": "api.partition",
     "plan": "api.planning",
+    "plan_together": "api.together",
     "propagate": "api.propagation",
     "report": "api.report",
 }
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from shardfold.api.plans import load_plan as load_plan
     from shardfold.api.propagation import propagate as propagate
     from shardfold.api.report import report as report
+    from shardfold.api.together import plan_together as plan_together
     from shardfold.dialect.diagnostics import ShardfoldError as ShardfoldError
     from shardfold.dialect.diagnostics import ShardfoldWarning as ShardfoldWarning
     from shardfold.passes.pipeline.declaration import Pass as Pass

@@ -15,9 +15,11 @@ from shardfold.tools.cli.options import all_of
 PRESETS = f"The hardware presets are {', '.join(presets())}."
 
 
-def click_options(declaration: type[SearchOptions]) -> Callable[[Any], Any]:
+def click_options(declaration: type[SearchOptions], without: str = "") -> Callable[[Any], Any]:
     """All but `--rules`, which every rewrite has."""
-    return all_of(*(_click_option(each) for each in options_of(declaration).values() if each.name != "rules"))
+    return all_of(
+        *(_click_option(each) for each in options_of(declaration).values() if each.name not in ("rules", without))
+    )
 
 
 def check_usage(declaration: type[SearchOptions], given: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ _COMMANDS = [
     "propagate",
     "optimize",
     "plan",
+    "plan-together",
     "follow",
     "code",
     "partition",
@@ -29,7 +30,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"shardfold.tools.cli.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"shardfold.tools.cli.{name}"), name)
         return command
 
 

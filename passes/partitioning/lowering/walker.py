@@ -9,7 +9,7 @@ from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import RuleBook
-from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.graph.trips import RUN_SHARE, trip_count
 from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.local.combiners import Partial
 from shardfold.passes.partitioning.lowering.operations import Operations
@@ -140,7 +140,7 @@ class _Walker(Operations):
             self._walk_block(inner)
             body.returned = self._taken(inner, body.terminator, wanted)
         outputs = list(map(Piece, op.results, wanted))
-        scope.tasks.append(Control(op, inputs, outputs, bodies))
+        scope.tasks.append(Control(op, inputs, outputs, bodies, op.signature.get(RUN_SHARE, 1)))
         self.pieces.update(zip(op.results, outputs))
 
     def _loop(self, scope: Scope, op: Op) -> None:

@@ -1,13 +1,15 @@
 """`plan`: the search, free to place the arguments and to choose the mesh."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
+from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.graph.nodes import Graph
-from shardfold.passes.graph.program import main_mesh
+from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.graph.twins import scratch_twin
 from shardfold.passes.pipeline.search_options import PlanOptions
 from shardfold.passes.pipeline.verbs.confirming import confirmed
@@ -26,12 +28,17 @@ from shardfold.passes.planning.meshes import (
 from shardfold.passes.planning.outcome import Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable
 from shardfold.passes.planning.setting import Progress, Setting, no_progress
+from shardfold.passes.planning.sharing.parameters import Slot
 
 
 def plan_module(
-    module: ir.Operation, options: PlanOptions, form: str = "sdy", progress: Progress = no_progress
+    module: ir.Operation,
+    options: PlanOptions,
+    form: str = "sdy",
+    progress: Progress = no_progress,
+    placed: Mapping[Slot, Layout] | None = None,
 ) -> Outcome:
-    """The caller has to show the outcome's notices."""
+    """`placed` fixes the layouts of some arguments and results. The caller has to show the outcome's notices."""
     setting = replace(options.setting(), progress=progress)
     if options.compile:
         return confirmed(lambda plain: plan_module(module, plain, form, progress), module, options, setting, form)
@@ -46,9 +53,10 @@ def plan_module(
         if options.ignore_annotations:
             _drop_annotations(graph)
         hint_count = drop_type_constraints(graph)
-        original = figures_as_given(as_read, setting) if options.ignore_annotations or hint_count else None
+        original = figures_as_given(as_read, setting) if options.ignore_annotations or hint_count or placed else None
         meshes = _meshes_to_try(graph, setting, wanted, devices)
         setting.hardware.check(*(shape for shapes in meshes for shape in shapes))
+        _place(graph, placed or {})
         planner = Planner(graph, setting)
         try:
             trial = planner.search(meshes, limit)
@@ -80,6 +88,14 @@ def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: i
     if not (mesh or own.axes):
         raise ShardfoldError("the module has no mesh; give one, such as --mesh data=8,model=4, or --devices 32")
     return [[move_to_mesh(graph, mesh or own)]]
+
+
+def _place(graph: Graph, placed: Mapping[Slot, Layout]) -> None:
+    main, mesh = main_function(graph), main_mesh(graph)
+    for (is_result, position), layout in placed.items():
+        assert main is not None
+        value = main.results[position] if is_result else main.body.arguments[position]
+        value.sharding = Sharding.of_layout(mesh, layout)
 
 
 def _drop_annotations(graph: Graph) -> None:

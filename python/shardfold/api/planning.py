@@ -44,7 +44,7 @@ def optimize_with(module: ir.Module, options: OptimizeOptions) -> Result:
     """
     recorder = Recorder(verified(module), options)
     outcome = optimize_module(module.operation, options, python_warning)
-    return _announced(Result(**vars(outcome), module=module, _recorder=recorder))
+    return announced(Result(**vars(outcome), module=module, _recorder=recorder))
 
 
 def plan_with(module: ir.Module, options: PlanOptions) -> Result:
@@ -58,10 +58,10 @@ def plan_with(module: ir.Module, options: PlanOptions) -> Result:
     """
     recorder = Recorder(verified(module), options)
     outcome = plan_module(module.operation, options)
-    return _announced(Result(**vars(outcome), module=module, shows_parameters=True, _recorder=recorder))
+    return announced(Result(**vars(outcome), module=module, shows_parameters=True, _recorder=recorder))
 
 
-def _announced(result: Result) -> Result:
+def announced(result: Result) -> Result:
     for notice in result.notices:
         python_warning(notice, None)
     return result

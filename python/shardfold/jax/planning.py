@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
@@ -69,45 +69,68 @@ def plan(
         donate_argnums: As for `jax.jit`. Donated state comes back sharded as it went in, and is held only once.
         **options: The rest of `shardfold.plan`'s. The hardware is by default that of the devices.
     """
-    chosen = PlanOptions(**options)
-    if mesh is None and devices is None:
-        mesh = mesh_in_context()
-    count = _device_count(mesh, devices)
-    members = _devices_at_hand(mesh, devices, count)
-    if members:
-        hardware, platforms = hardware_of(members, chosen.hardware), None
-    else:
-        # A pod of CPUs is not what someone with a laptop means.
-        local = jax.default_backend()
-        platform = {"cpu": "tpu", "gpu": "cuda"}.get(local, local)
-        hardware = Target(count, platform, jax.devices(), mesh).hardware(chosen.hardware)
-        platforms = (platform_of(hardware),)
-    with _tracing_on(mesh, args):
-        traced = jax.jit(fun, donate_argnums=donate_argnums, keep_unused=True).trace(*args)
-        lowered = traced.lower(lowering_platforms=platforms)
-    sizes = mesh.shape if isinstance(mesh, Mesh | AbstractMesh) else mesh
-    search = replace(chosen, hardware=hardware, mesh=sizes, devices=None if mesh else count)
-    _open_inferred_shardings(module := load(lowered), args)
-    result = planning.plan_with(module, search)
+    venue = Venue(mesh, devices, options)
+    lowering = venue.lower(fun, args, donate_argnums)
+    return venue.plan(lowering, planning.plan_with(lowering.module, venue.options))
 
-    if not isinstance(mesh, Mesh | AbstractMesh):
-        shape = {axis.name: axis.size for axis in result.mesh.axes}
-        mesh = named_sharding(Sharding.empty(result.mesh, 0), members).mesh if members else _abstract_mesh(shape)
-    main = ir.SymbolTable(result.module.operation)["main"].attributes
-    inputs = shardings_like(args, _placed(result.argument_shardings, main.get("arg_attrs")), mesh)
-    outputs = shardings_like(lowered.out_info, _placed(result.result_shardings, main.get("res_attrs")), mesh)
-    followed = {name: getattr(search, name) for name in SHARED_NAMES}
-    followed["constraints_as_hints"] = search.ignore_annotations
-    for sharding, aval in zip(jax.tree.leaves(inputs), traced.jaxpr.in_avals):
-        note_origin(sharding, Origin(fun, followed, aval.sharding.spec))
-    tracing = Tracing(
-        jax.__version__,
-        hardware.back_end if platforms else members[0].platform,
-        (donate_argnums,) if isinstance(donate_argnums, int) else tuple(donate_argnums),
-        tuple(mesh.explicit_axes),
-        tuple(_type_layout(aval, result.mesh) for aval in traced.jaxpr.in_avals if mesh.explicit_axes),
-    )
-    return Plan(inputs, outputs, mesh, result, tracing)
+
+class Lowering(NamedTuple):
+    fun: Callable[..., Any]
+    args: tuple[Any, ...]
+    donate_argnums: tuple[int, ...]
+    argument_types: Sequence[Any]
+    results: Any  # their shapes
+    module: ir.Module
+
+    @property
+    def token_count(self) -> int:
+        main: Any = ir.SymbolTable(self.module.operation)["main"]
+        return len(main.attributes["function_type"].value.inputs) - len(self.argument_types)
+
+
+class Venue:
+    """The mesh, devices and hardware that a plan is for."""
+
+    def __init__(self, mesh: Any, devices: Sequence[Any] | int | None, options: Mapping[str, Any]) -> None:
+        chosen = PlanOptions(**options)
+        self.mesh = mesh = mesh_in_context() if mesh is None and devices is None else mesh
+        count = _device_count(mesh, devices)
+        self.members = _devices_at_hand(mesh, devices, count)
+        if self.members:
+            hardware = hardware_of(self.members, chosen.hardware)
+        else:
+            # A pod of CPUs is not what someone with a laptop means.
+            local = jax.default_backend()
+            platform = {"cpu": "tpu", "gpu": "cuda"}.get(local, local)
+            hardware = Target(count, platform, jax.devices(), mesh).hardware(chosen.hardware)
+        self.back_end = self.members[0].platform if self.members else hardware.back_end
+        self.platforms = None if self.members else (platform_of(hardware),)
+        sizes = mesh.shape if isinstance(mesh, Mesh | AbstractMesh) else mesh
+        self.options = replace(chosen, hardware=hardware, mesh=sizes, devices=None if mesh else count)
+
+    def lower(self, fun: Callable[..., Any], args: tuple[Any, ...], donate_argnums: int | Sequence[int]) -> Lowering:
+        with _tracing_on(self.mesh, args):
+            traced = jax.jit(fun, donate_argnums=donate_argnums, keep_unused=True).trace(*args)
+            lowered = traced.lower(lowering_platforms=self.platforms)
+        _open_inferred_shardings(module := load(lowered), args)
+        donated = (donate_argnums,) if isinstance(donate_argnums, int) else tuple(donate_argnums)
+        return Lowering(fun, args, donated, traced.jaxpr.in_avals, lowered.out_info, module)
+
+    def plan(self, lowering: Lowering, result: planning.Result) -> Plan:
+        mesh, types = self.mesh, lowering.argument_types
+        if not isinstance(mesh, Mesh | AbstractMesh):
+            mesh = _abstract_mesh({axis.name: axis.size for axis in result.mesh.axes})
+            mesh = named_sharding(Sharding.empty(result.mesh, 0), self.members).mesh if self.members else mesh
+        main = ir.SymbolTable(result.module.operation)["main"].attributes
+        inputs = shardings_like(lowering.args, _placed(result.argument_shardings, main.get("arg_attrs")), mesh)
+        outputs = shardings_like(lowering.results, _placed(result.result_shardings, main.get("res_attrs")), mesh)
+        followed = {name: getattr(self.options, name) for name in SHARED_NAMES}
+        followed["constraints_as_hints"] = self.options.ignore_annotations
+        for sharding, aval in zip(jax.tree.leaves(inputs), types):
+            note_origin(sharding, Origin(lowering.fun, followed, aval.sharding.spec))
+        layouts = tuple(_type_layout(aval, result.mesh) for aval in types if mesh.explicit_axes)
+        tracing = Tracing(jax.__version__, self.back_end, lowering.donate_argnums, tuple(mesh.explicit_axes), layouts)
+        return Plan(inputs, outputs, mesh, result, tracing)
 
 
 def _device_count(mesh: Any, devices: Sequence[Any] | int | None) -> int:
