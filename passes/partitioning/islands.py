@@ -119,9 +119,12 @@ def _groups(candidates: list[Op]) -> Iterable[list[Op]]:
 
 
 def may_be_island(op: Op) -> bool:
-    if any(outer.name == ops.MANUAL_COMPUTATION for outer in op.ancestors()) or not op.block.function.is_public:
-        return False
-    return bool(op.results) and op.name not in ops.EDGE_OWNERS and _can_be_ours(op)
+    return bool(op.results) and op.name not in ops.EDGE_OWNERS and _is_outside_others(op) and _can_be_ours(op)
+
+
+def _is_outside_others(op: Op) -> bool:
+    """Of manual computations, and of callees, which may be called from one."""
+    return op.block.function.is_public and all(outer.name != ops.MANUAL_COMPUTATION for outer in op.ancestors())
 
 
 def _can_be_ours(op: Op) -> bool:
@@ -152,10 +155,8 @@ def _loops(trace: Trace) -> list[Op]:
             is_invariant = value.block is not task.op.block or (value.op is None and value.index in unchanged)
             if is_invariant or (source.partial and accumulates):
                 found[loop] = None
-    return [
-        loop
-        for loop in found
-        if not any(outer in found or outer.name == ops.MANUAL_COMPUTATION for outer in loop.ancestors())
-        and loop.block.function.is_public
-        and all(map(_can_be_ours, _with_inner(loop)))
-    ]
+    return [loop for loop in found if found.keys().isdisjoint(loop.ancestors()) and may_be_loop_island(loop)]
+
+
+def may_be_loop_island(loop: Op) -> bool:
+    return _is_outside_others(loop) and all(map(_can_be_ours, _with_inner(loop)))

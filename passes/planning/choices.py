@@ -82,7 +82,7 @@ class Choices:
         fixed_operands: dict[Op, list[Sharding]],
         assumed_trips: int,
     ) -> None:
-        self.fixed_operands = fixed_operands
+        self.body, self.fixed_operands = main.body, fixed_operands
         self.rules, self.demands, self.assumed_trips = rules, demands, assumed_trips
         self.all: list[Choice] = []
         self.flows: dict[Value, Flow] = {}

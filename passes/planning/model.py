@@ -1,5 +1,6 @@
 """Prices every option of every variable, for one mesh and one choice of its parts."""
 
+import copy
 import functools
 from typing import NamedTuple
 
@@ -36,8 +37,10 @@ class _Finishes(NamedTuple):
 class _Priced:
     """A site under each of a list of assignments."""
 
-    def __init__(self, site: Site, assignments: list[Assignment], model: "Model", *, may_be_ours: bool) -> None:
-        self.site, self.model, self.may_be_ours = site, model, may_be_ours
+    def __init__(
+        self, site: Site, assignments: list[Assignment], model: "Model", runs_per_sum: int, *, may_be_ours: bool
+    ) -> None:
+        self.site, self.model, self.runs_per_sum, self.may_be_ours = site, model, runs_per_sum, may_be_ours
         self._whole = [factor for factor in range(len(site.rule.factors)) if must_be_whole(site, factor)]
         best = list(map(self._best, assignments))
         self.strategies = [strategy for strategy, _ in best]
@@ -91,6 +94,7 @@ class _Priced:
                     layouts[way][label], numbers[way, label] = layout, model.routes.number(tensor, layout)
                 collectives = finish(self.site, slot, strategy, layout, model.parts.mesh).collectives
                 seconds[way, label] = sum(model.hardware.seconds(each, model.parts.mesh) for each in collectives)
+        seconds[0] /= self.runs_per_sum
         return _Finishes(layouts, numbers, seconds)
 
 
@@ -107,8 +111,18 @@ class Model:
             self.problem.unary[variable] += times * self.priced(Port(variable, site, 0)).seconds
         for port, times in variables.unused_results.items():
             self.problem.unary[port.variable] += times * self.priced(port).finishes(port.slot).seconds[0]
+        self._own_seconds = [seconds.copy() for seconds in self.problem.unary]
         for (source, target), times in variables.traffic.items():
             self.problem.add_pair(source.variable, target.variable, times * self._table(source, target))
+
+    def with_hiding(self, hidden_share: float) -> "Model":
+        """The same options, with that share taken off the price of what is not on the critical path."""
+        model, hideable = copy.copy(self), self.variables.hideable_traffic
+        model.problem = Problem([seconds.copy() for seconds in self._own_seconds])
+        for (source, target), times in self.variables.traffic.items():
+            exposed = times - hidden_share * hideable[source, target]
+            model.problem.add_pair(source.variable, target.variable, exposed * self._table(source, target))
+        return model
 
     def priced(self, port: Port) -> _Priced:
         site, assignments = self.variables.sites[port.site], self.assignments[port.variable]
@@ -117,8 +131,9 @@ class Model:
             self.variables.members[port.variable][0].is_one_layout,
             self.labels.may_be_ours[port.variable],
         )
-        if (key := (site.tensors if is_plain else port.site, id(assignments), may_be_ours)) not in self._priced:
-            self._priced[key] = _Priced(site, assignments, self, may_be_ours=may_be_ours)
+        runs = self.variables.runs_per_sum.get(port.variable, 1)
+        if (key := (site.tensors if is_plain else port.site, id(assignments), may_be_ours, runs)) not in self._priced:
+            self._priced[key] = _Priced(site, assignments, self, runs, may_be_ours=may_be_ours)
         return self._priced[key]
 
     def largest_tensors(self) -> list[CostArray]:

@@ -1,11 +1,14 @@
 """Groups choices into the solver's variables, and sums what flows between those over all layers."""
 
+import functools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from shardfold.passes.graph.nodes import Value
 from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.planning.choices import Choice, Choices, Delivery, Flow
 from shardfold.passes.planning.folding import Repetition, fold
+from shardfold.passes.planning.slack import carried_terms, on_critical_path
 
 _SMALL_PROGRAM = 200
 """Up to this many choices, each is a variable of its own."""
@@ -35,6 +38,12 @@ class Variables:
             [] if is_small else [delivery for delivery in choices.deliveries if _needs_no_reshard(delivery)],
         )
         hubs: dict[object, int] = {}
+        terms = carried_terms(choices.body, choices.assumed_trips)
+        # For the variables whose results are summed once for so many runs.
+        self.runs_per_sum = {
+            choices.flows[v].source.variable: trips for v, trips in terms.items() if v in choices.flows
+        }
+        self._crossings: list[tuple[Value, Port, Port, int]] = []
         for flow in choices.flows.values():
             self._add_traffic(flow, hubs)
         for members in self.members:
@@ -90,10 +99,22 @@ class Variables:
             if hub.variable == len(self.members):
                 self.members.append([])
             self.members[hub.variable].append(hub)
-            self.traffic[start, self.port(hub, 0)] += flow.times
+            self._add_crossing(flow, start, self.port(hub, 0), flow.times)
             start = self.port(hub, 0)
         for delivery in wanted.values():
-            self.traffic[start, self.port(delivery.target, delivery.slot)] += delivery.times
+            self._add_crossing(flow, start, self.port(delivery.target, delivery.slot), delivery.times)
+
+    def _add_crossing(self, flow: Flow, source: Port, target: Port, times: int) -> None:
+        self.traffic[source, target] += times
+        self._crossings.append((flow.value, source, target, times))
+
+    @functools.cached_property
+    def hideable_traffic(self) -> Counter[tuple[Port, Port]]:
+        """The part of `traffic` that is off the critical path."""
+        critical, found = on_critical_path(self.choices.body), Counter[tuple[Port, Port]]()
+        for value, source, target, times in self._crossings:
+            found[source, target] += times * (value not in critical)
+        return found
 
 
 def is_tied(delivery: Delivery) -> bool:

@@ -28,8 +28,8 @@ def emit_islands(graph: Graph, trace: Trace) -> None:
             for each in new_ops:
                 edits.insert_before(op, each)
             if op.name == ops.RETURN:
-                for old in op.block.ops[:-1]:
-                    edits.erase(old)
+                for each in op.block.ops[:-1]:
+                    edits.erase(each)
                 for index, new in enumerate(results):
                     edits.rewire(op, index, new)
                 continue

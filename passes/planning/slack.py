@@ -1,0 +1,66 @@
+"""Finds the collectives that cost less than their time: those that compute can hide, and those that a loop can spare."""
+
+from shardfold.dialect import ops
+from shardfold.passes.graph.nodes import Block, Op, Value
+from shardfold.passes.graph.trips import trip_count
+from shardfold.passes.partitioning.context import MARKERS
+from shardfold.passes.partitioning.islands import may_be_loop_island
+from shardfold.passes.partitioning.lowering.sums import ADDITIONS, MAY_BE_LINEAR, accumulations, is_linear_in
+from shardfold.passes.partitioning.sites import CONTRACTIONS
+
+
+def on_critical_path(body: Block) -> set[Value]:
+    """The values that come from a product and lead to one. The others, weights and gradients, can travel meanwhile."""
+    sources: dict[Value, list[Value]] = {}
+    after: list[Value] = []
+    before: list[Value] = []
+    for op in body.walk():
+        if op.name in CONTRACTIONS:
+            after += op.results
+            before += op.operands
+        sources.update(_sources(op))
+    users: dict[Value, list[Value]] = {}
+    for value, inputs in sources.items():
+        for each in inputs:
+            users.setdefault(each, []).append(value)
+    return _reached(after, users) & _reached(before, sources)
+
+
+def _sources(op: Op) -> dict[Value, list[Value]]:
+    if op.name == ops.OPTIMIZATION_BARRIER:
+        return {result: [operand] for result, operand in zip(op.results, op.operands)}
+    if op.name == ops.WHILE:
+        body = op.regions[1]
+        carried = zip(op.results, body.arguments, op.operands, body.returned)
+        return {value: [first, last] for *holders, first, last in carried for value in holders}
+    inner = [value for region in op.regions for value in region.returned] if op.name in ops.EDGE_OWNERS else []
+    found = dict.fromkeys(op.results, op.operands + inner)
+    return found | {value: op.operands for region in op.regions for value in region.arguments} if inner else found
+
+
+def _reached(starts: list[Value], edges: dict[Value, list[Value]]) -> set[Value]:
+    found, pending = set(starts), list(starts)
+    while pending:
+        new = [value for value in edges.get(pending.pop(), ()) if value not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def carried_terms(body: Block, assumed_trips: int) -> dict[Value, int]:
+    """The values that a loop only adds up, and its trips. If they are partial, one sum after the loop will do."""
+    found = {}
+    for loop in (op for op in body.walk_landmarks() if op.name == ops.WHILE):
+        trips = trip_count(loop) or assumed_trips
+        pending = [value for addition in accumulations(loop) for value in addition.operands if value.type.rank]
+        for value in pending if trips > 1 and pending and may_be_loop_island(loop) else ():
+            op = value.op
+            if op is None or len(value.uses) > 1 or op.block is not loop.regions[1]:
+                continue
+            if op.name in MARKERS or op.name in ADDITIONS:
+                pending += op.operands
+            elif op.name in MAY_BE_LINEAR:
+                pending += [each for index, each in enumerate(op.operands) if is_linear_in(op, index)]
+            else:
+                found[value] = trips
+    return found
