@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from shardfold.dialect import ops
+from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.nodes import Call, Function, Op
 from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.context import GATHER, MARKERS
@@ -13,6 +14,7 @@ from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.trace import Compute, Reshard, TaskTimer, Trace
 from shardfold.passes.partitioning.views import REARRANGING
 
+_BUDGET = 16_384
 _WORTHWHILE = 0.95
 _WORTHWHILE_FOR_A_DOT = 0.8  # the TPU's partitioner overlaps a dot with its collectives, if it is left to
 _TOLERABLE = 1.05  # for an op on which XLA may do far worse than we predict
@@ -22,7 +24,7 @@ _UNPREDICTABLE = REARRANGING | {GATHER, ops.SCATTER, ops.RESHAPE, "stablehlo.con
 def with_islands(plan: Plan, trace: Trace, lowered: Callable[[Plan], Trace], prices: Prices) -> tuple[Plan, Trace]:
     """Adds to the islands of a plan, whose trace is given. Returns both anew."""
     theirs = _seconds_by_op(trace, prices)
-    if candidates := [op for op in _candidates(trace) if op not in plan.islands]:
+    if candidates := _affordable([op for op in _candidates(trace) if op not in plan.islands], theirs, trace):
         ours = _seconds_by_op(lowered(replace(plan, islands=plan.islands.union(candidates))), prices)
         chosen = [op for group in _groups(candidates) if _is_better(group, ours, theirs) for op in group]
         plan, trace, theirs = _if_no_slower(plan, trace, theirs, chosen, lowered, prices)
@@ -93,6 +95,16 @@ def _candidates(trace: Trace) -> list[Op]:
                 found[other] = None
                 pending.append(other)
     return list(found)
+
+
+def _affordable(candidates: list[Op], seconds: dict[Op, float], trace: Trace) -> list[Op]:
+    """The dearest kinds of op. Each axis makes it about four times as much work to find our best strategy for one."""
+    axis_count = min(sum(axis.size > 1 for axis in trace.mesh.axes), 5)
+    by_kind: dict[Signature, float] = defaultdict(float)
+    for op in candidates:
+        by_kind[op.signature] += seconds[op]
+    kept = set(sorted(by_kind, key=lambda kind: -by_kind[kind])[: _BUDGET // 4**axis_count])
+    return [op for op in candidates if op.signature in kept or op.name in _UNPREDICTABLE]
 
 
 def _searches_split_table(task: Compute) -> bool:

@@ -36,11 +36,13 @@ class Choice:
         "outputs",
         "site",
         "times",
+        "value",
         "variable",
     )
 
     def __init__(self, site: Site, op: Op | None, times: int, demand: Sharding | None = None) -> None:
         self.site, self.op, self.times, self.demand = site, op, times, demand
+        self.value: Value | None = None  # that it holds, if it has no op
         self.is_boundary = False  # an input or output of the program, where frameworks cannot spell sub-axes
         self.is_key = False  # a boundary whose last dimension JAX may hide, and so cannot split
         self.inputs: list[Delivery] = []
@@ -94,9 +96,12 @@ class Choices:
         self._constants: set[Value] = set()
         self._visit_main(main)
 
-    def holder(self, type: ValueType, times: int, demand: Sharding | None = None) -> Choice:
+    def holder(self, value: Value, times: int, demand: Sharding | None = None) -> Choice:
+        type = value.type
         site = self._sites.get(type) or Site(_HOLDER, identity_rule(type.shape, 0), (tensor_of(type),))
-        return Choice(self._sites.setdefault(type, site), None, times, demand)
+        choice = Choice(self._sites.setdefault(type, site), None, times, demand)
+        choice.value = value
+        return choice
 
     def site(self, op: Op) -> Site:
         shift, context = shift_of(op, self._as_it_is), context_of(op) if op.name in WITH_CONTEXT else None
@@ -111,7 +116,7 @@ class Choices:
         return holders
 
     def _add_holder(self, value: Value, times: int, demand: Sharding | None = None) -> Choice:
-        self.all.append(self.holder(value.type, times, demand or self.demands.get(value)))
+        self.all.append(self.holder(value, times, demand or self.demands.get(value)))
         return self.all[-1]
 
     def _emit(self, values: Sequence[Value], holders: Sequence[Choice | None], times: int) -> None:

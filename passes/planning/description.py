@@ -28,7 +28,7 @@ def describe(
         before,
         Figures.of(trial.estimate),
         is_planned=True,
-        notices=tuple(notices),
+        notices=(*notices, *_coarseness(trial)),
         gap=max(0, 1 - trial.bound / trial.cost) if trial.cost else 0,
         variable_count=len(planner.variables.members),
         folded=tuple(map(_folded_block, planner.variables.repetitions)),
@@ -48,6 +48,15 @@ def notices_of(total: Estimate, setting: Setting) -> list[str]:
     for label, op in {op.signature.label: op for op in reversed(total.ruleless_ops)}.items():
         notices.append(f"{source_of(op)}: {label} has no sharding rule, so it runs unsplit; --rules (rules=) adds one")
     return notices
+
+
+def _coarseness(trial: Trial) -> list[str]:
+    if (window := trial.model.labels.window) is None:
+        return []
+    return [
+        f"the search was coarser, to keep to its budget: of the mesh's {len(trial.model.parts.parts)} parts it moved"
+        f" {len(window.moving)} at a time, and the gap is for one such move"
+    ]
 
 
 def describe_overflow(planner: Planner, trial: Trial, limit: float) -> str:

@@ -3,10 +3,12 @@
 import functools
 import itertools
 import math
+from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.axes import total_size
 from shardfold.dialect.factors import Kind
+from shardfold.passes.partitioning.cheapest import axes_by_factor
 from shardfold.passes.partitioning.islands import may_be_island
 from shardfold.passes.partitioning.sites import CONVOLUTION, Site
 from shardfold.passes.partitioning.strategies import own_strategies
@@ -14,15 +16,23 @@ from shardfold.passes.partitioning.strategy import Assignment
 from shardfold.passes.partitioning.xla.partitioner import must_be_whole
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.demands import satisfies
-from shardfold.passes.planning.parts import Parts, arrangements
+from shardfold.passes.planning.parts import Arrangement, Parts, arrangements
 from shardfold.passes.planning.variables import Variables
+from shardfold.passes.shardy.exporting.reshards import layout_of
 
 _LEAST_UNEVEN_SHARD = 32  # rows: a size that does not divide is split only if padding adds little
 
 
+class Window(NamedTuple):
+    """A coarser search moves only these parts, and leaves the others where they are."""
+
+    moving: tuple[int, ...]
+    start: list[Arrangement]  # by variable
+
+
 class Labels:
-    def __init__(self, variables: Variables, parts: Parts) -> None:
-        self.variables, self.parts = variables, parts
+    def __init__(self, variables: Variables, parts: Parts, window: Window | None = None) -> None:
+        self.variables, self.parts, self.window = variables, parts, window
         demanded = {(choice.site.tensors[0].shape, choice.demand) for choice in variables.choices.all if choice.demand}
         self.uneven = {
             (size, total_size(axes))
@@ -31,14 +41,15 @@ class Labels:
             if size % total_size(axes)
         }
         sizes = {size for members in variables.members for tensor in members[0].site.tensors for size in tensor.shape}
-        counts = {
-            math.prod(some) for n in range(len(parts.sizes)) for some in itertools.combinations(parts.sizes, n + 1)
-        }
+        counts = {1}
+        for part in parts.sizes:
+            counts |= {count * part for count in counts}
         self.uneven |= {(size, n) for size in sizes for n in counts if size % n and size >= _LEAST_UNEVEN_SHARD * n}
         self.may_be_ours = [
             not members[0].is_one_layout and all(each.op and may_be_island(each.op) for each in members)
             for members in variables.members
         ]
+        self._axes = functools.cache(parts.axes)
         self._splittable = functools.cache(self._splittable_sizes)
         self._assignment_lists: dict[object, list[Assignment]] = {}
         self.assignments = [self._assignments_of(members) for members in variables.members]
@@ -53,13 +64,18 @@ class Labels:
             sizes = (*sizes[:-1], 1)
         compound = tuple(members for mapping in site.rule.mappings for members in mapping if len(members) > 1)
         may_pad = not (compound or is_boundary or site.signature.name == ops.RESHAPE)
-        key = (sizes, compound and site.rule, demand, is_boundary, may_pad)
+        start = self.window.start[members[0].variable] if self.window else ((),) * len(sizes)
+        key = (sizes, compound and site.rule, demand, is_boundary, may_pad, start)
         if key not in self._assignment_lists:
-            found = self._assignments(sizes, self.uneven if may_pad else set())
-            if compound:
-                found = [assignment for assignment in found if site.is_expressible(assignment)]
-            if is_boundary:
-                found = [layout for layout in found if all(axis.is_whole for axes in layout for axis in axes)]
+            # What propagation gives is not always among the labels.
+            for each in (start, ((),) * len(sizes)):
+                found = self._assignments(each, sizes, self.uneven if may_pad else set())
+                if compound:
+                    found = [assignment for assignment in found if site.is_expressible(assignment)]
+                if is_boundary:
+                    found = [layout for layout in found if all(axis.is_whole for axes in layout for axis in axes)]
+                if found:
+                    break
             if demand:
                 found = list(dict.fromkeys([demand.layout, *(each for each in found if satisfies(each, demand))]))
             self._assignment_lists[key] = found
@@ -67,7 +83,7 @@ class Labels:
 
     def _splittable_sizes(self, number: int, may_be_ours: bool) -> tuple[int, ...]:
         site = self.variables.sites[number]
-        factors, part = range(len(site.rule.factors)), min(self.parts.parts, key=total_size, default=())
+        factors, part = range(len(site.rule.factors)), tuple(sorted(self.parts.parts, key=lambda axis: axis.size)[:1])
 
         def can_split(factor: int) -> bool:
             if not must_be_whole(site, factor):
@@ -77,19 +93,36 @@ class Labels:
 
         return tuple(_splittable_size(site, factor) if can_split(factor) else 1 for factor in factors)
 
-    def _assignments(self, sizes: tuple[int, ...], uneven: set[tuple[int, int]]) -> list[Assignment]:
-        part_sizes, axes_of = self.parts.sizes, functools.cache(self.parts.axes)
+    def _assignments(
+        self, start: Arrangement, sizes: tuple[int, ...], uneven: set[tuple[int, int]]
+    ) -> list[Assignment]:
+        part_sizes = self.parts.sizes
+        moving = self.window.moving if self.window else range(len(part_sizes))
+        staying = tuple(tuple(part for part in held if part not in moving) for held in start)
         factors = [factor for factor, size in enumerate(sizes) if size > 1]
-        found = []
+
+        @functools.cache
+        def divides(size: int, held: tuple[int, ...]) -> bool:
+            count = math.prod(part_sizes[part] for part in held)
+            return size % count == 0 or (size, count) in uneven
+
         # With few parts, every order within a factor is affordable.
-        for arrangement in arrangements(len(part_sizes), len(factors), all_orders=len(part_sizes) <= 2):
-            on_factor = dict(zip(factors, arrangement))
-            counts = [
-                (sizes[factor], math.prod(part_sizes[part] for part in held)) for factor, held in on_factor.items()
-            ]
-            if all(size % count == 0 or (size, count) in uneven for size, count in counts):
-                found.append(tuple(axes_of(on_factor.get(factor, ())) for factor in range(len(sizes))))
-        return found
+        listed = dict.fromkeys([start, *arrangements(staying, moving, factors, all_orders=len(part_sizes) <= 2)])
+        return [tuple(map(self._axes, each)) for each in listed if all(map(divides, sizes, each))]
+
+
+def propagated_arrangements(variables: Variables, parts: Parts) -> list[Arrangement]:
+    """For each variable, about what the graph's shardings make of it. Results count before operands."""
+    found = []
+    for first, *_ in variables.members:
+        values = [*first.op.operands, *first.op.results] if first.op else filter(None, [first.value])
+        arrangement: list[tuple[int, ...]] = [()] * len(first.site.rule.factors)
+        for held in reversed(axes_by_factor(first.site, list(map(layout_of, values)), parts.mesh)):
+            for factor, axes in held.items():
+                used = set(itertools.chain(*arrangement))
+                arrangement[factor] = arrangement[factor] or tuple(n for n in parts.numbers(axes) if n not in used)
+        found.append(tuple(arrangement))
+    return found
 
 
 def _splittable_size(site: Site, factor: int) -> int:

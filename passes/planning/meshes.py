@@ -15,6 +15,7 @@ from shardfold.passes.graph.functions import SymbolNamer
 from shardfold.passes.graph.limits import MAX_DEVICES
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_mesh
+from shardfold.passes.planning.parts import Parts
 
 _AXIS = re.compile(r"\s*([^\s=,]+)\s*=\s*([0-9]{1,12})\s*")
 
@@ -43,13 +44,21 @@ def check_device_count(count: object, what: str) -> None:
         raise ShardfoldError(f"{what} is {count!r}, but must be a whole number from 1 to {MAX_DEVICES:,}")
 
 
-def shapes_for(devices: int, hardware: Hardware, name: str | None) -> list[list[Mesh]]:
+def shapes_for(devices: int, hardware: Hardware, name: str | None) -> list[Mesh]:
     """One axis, and then each shape of two that the hardware can form. Their order matters only where links differ."""
     slice_size = hardware.slice_size(devices)
     longest = max(math.isqrt(devices), slice_size if slice_size < devices else 0)
-    minor_sizes = [size for size in range(2, int(longest) + 1) if devices % size == 0]
+    minor_sizes = [size for size in range(2, int(longest) + 1) if devices % size == 0 and size < devices]
     grids = [Mesh.of_sizes(name, [("data", devices // size), ("model", size)]) for size in minor_sizes]
-    return [[Mesh.of_sizes(name, [("data", devices)])], list(filter(hardware.can_form, grids))]
+    return [Mesh.of_sizes(name, [("data", devices)]), *filter(hardware.can_form, grids)]
+
+
+def with_parts_as_axes(parts: Parts) -> Parts:
+    """On a mesh that has an axis for each part. The further pieces of `model` are called `model2` and so on."""
+    stems = [part.name.rstrip("0123456789") for part in parts.parts]
+    names = [stem + (str(n + 1) if (n := stems[:index].count(stem)) else "") for index, stem in enumerate(stems)]
+    mesh = Mesh.of_sizes(parts.mesh.name, list(zip(names, parts.sizes)))
+    return Parts(mesh, mesh.axes)
 
 
 def names_axes(graph: Graph) -> bool:

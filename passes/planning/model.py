@@ -15,8 +15,9 @@ from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.partitioning.strategies import own_strategies
 from shardfold.passes.partitioning.strategy import VIEWS, Assignment, Strategy, own_seconds
 from shardfold.passes.partitioning.xla.partitioner import finish, must_be_whole, xla_strategy
-from shardfold.passes.planning.labels import Labels
+from shardfold.passes.planning.labels import Labels, Window
 from shardfold.passes.planning.parts import Parts
+from shardfold.passes.planning.route_estimates import RouteEstimates
 from shardfold.passes.planning.routes import RouteTable
 from shardfold.passes.planning.variables import Port, Variables
 from shardfold.passes.solver.problem import CostArray, Indices, Problem
@@ -99,10 +100,11 @@ class _Priced:
 
 
 class Model:
-    def __init__(self, variables: Variables, parts: Parts, hardware: Hardware) -> None:
+    def __init__(self, variables: Variables, parts: Parts, hardware: Hardware, window: Window | None = None) -> None:
         self.variables, self.parts, self.hardware = variables, parts, hardware
-        self.labels = labels = Labels(variables, parts)
-        self.routes = RouteTable(parts, hardware, frozenset(size for size, _ in labels.uneven))
+        self.labels = labels = Labels(variables, parts, window)
+        uneven_sizes = frozenset(size for size, _ in labels.uneven)
+        self.routes = RouteEstimates(parts, hardware) if window else RouteTable(parts, hardware, uneven_sizes)
         self._priced: dict[object, _Priced] = {}
         self._tables: dict[object, CostArray] = {}
         self.assignments = labels.assignments
@@ -152,7 +154,7 @@ class Model:
         """The layout in which a result is best had once summed, given where it goes next."""
         priced, label = self.priced(source), labels[source.variable]
         finishes, way = priced.finishes(source.slot), 0
-        if target and len(finishes.layouts) > 1:
+        if target and priced.strategies[label].partial:
             tensor = priced.site.tensors[source.slot]
             goal = self.priced(target).numbers(target.slot, tensor)[[labels[target.variable]]]
             onward = self.routes.seconds(tensor, finishes.numbers[:, label], goal)
@@ -166,8 +168,8 @@ class Model:
         key = (producer, source.slot, goals.tobytes())
         if key not in self._tables:
             finishes = producer.finishes(source.slot)
-            ways = zip(finishes.seconds, finishes.numbers)
-            self._tables[key] = functools.reduce(
-                np.minimum, (seconds[:, None] + self.routes.seconds(tensor, starts, goals) for seconds, starts in ways)
-            )
+            starts, rows = np.unique(finishes.numbers, return_inverse=True)
+            onward = self.routes.seconds(tensor, starts, goals)
+            ways = zip(finishes.seconds, rows.reshape(finishes.numbers.shape))
+            self._tables[key] = functools.reduce(np.minimum, (seconds[:, None] + onward[row] for seconds, row in ways))
         return self._tables[key]

@@ -1,6 +1,5 @@
 """From a graph as read to the best plan found for it."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -26,9 +25,10 @@ from shardfold.passes.planning.demands import (
     keep_only_demanded_reshards,
     move_demands_onto_reshards,
 )
-from shardfold.passes.planning.parts import MAX_PARTS, Parts, parts_for
+from shardfold.passes.planning.exploring import Explorer
+from shardfold.passes.planning.parts import Parts, parts_for
 from shardfold.passes.planning.saved.decisions import Decisions, decisions_in
-from shardfold.passes.planning.search import Search, Trial, rank
+from shardfold.passes.planning.search import Trial, rank
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
 from shardfold.passes.shardy.importing.pipeline import import_graph
@@ -81,8 +81,8 @@ class Planner:
     def _closed(self, value: Value, sharding: Sharding | None) -> Sharding:
         return sharding.closed() if sharding else Sharding.empty(self.mesh, value.type.rank, closed=True)
 
-    def search(self, meshes: Iterable[list[Mesh]], limit: float) -> Trial:
-        """Tries each list of meshes in turn, then sub-axes of the best, and then islands."""
+    def search(self, meshes: Iterable[Mesh], limit: float, *, may_add_axes: bool = False) -> Trial:
+        """Tries each mesh, then finer divisions of the best, and then islands."""
         graph, setting = self.graph, self.setting
         self._check_plannable()
         keep_only_demanded_reshards(graph, self.demands)
@@ -90,17 +90,12 @@ class Planner:
         setting.progress("folding repeated layers")
         choices = Choices(self.main, setting.rules, self.demands, self.fixed_operands, setting.assumed_trips)
         self.variables = Variables(choices)
-        search = Search(self.variables, setting, limit, self.estimate)
-        for candidates in meshes:
-            search.explore(map(self._parts, candidates))
-        while (best := search.best) and (splits := self._promising_splits(best, search)):
-            search.explore(splits)
-            if search.best is best:
-                break
-        assert search.best is not None
+        explorer = Explorer(self.variables, setting, limit, self.estimate)
+        explorer.explore(list(map(self._parts, meshes)), may_add_axes=may_add_axes)
+        self.ranking = explorer.ranking
         setting.progress("choosing the ops to partition ourselves")
-        self.solved = search.best
-        best = self._with_islands(search.best)
+        self.solved = self.ranking[0]
+        best = self._with_islands(self.ranking[0])
         # The layouts that propagation gives may need no more than a few islands, and are then the safer choice.
         demanded = {value: each for value in self.main.body.arguments if (each := self.demands.get(value))}
         boundary = {value: value.sharding for value in (*self.main.body.arguments, *self.main.results)}
@@ -113,7 +108,7 @@ class Planner:
         needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
         (peak, seconds), margin = rank(best.estimate, limit), 1 / _SAFER if needs_no_islands else _SAFER
         best = kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
-        return self._staged_if_better(best, [search.best.plan, propagated], limit)
+        return self._staged_if_better(best, [self.solved.plan, propagated], limit)
 
     def _staged_if_better(self, best: Trial, plans: list[Plan], limit: float) -> Trial:
         """On GPUs it may pay to partition the whole program, as we can then say what hides each collective."""
@@ -157,15 +152,7 @@ class Planner:
         demands = {choice.demand for choice in self.variables.choices.all if choice.demand}
         if parts := parts_for(mesh, sorted({demand.layout for demand in demands})):
             return parts
-        raise Unplannable(f"the annotations use more than {MAX_PARTS} independent axes, or sub-axes that overlap")
-
-    def _promising_splits(self, best: Trial, search: Search) -> list[Parts]:
-        """A part more makes the search several times slower, so large programs get fewer tries."""
-        total, parts = best.estimate, best.model.parts
-        is_small = len(self.variables.members) < 100
-        if len(parts.parts) >= 3 or (search.fits(best) and total.communication_seconds < 0.03 * total.step_seconds):
-            return []
-        return list(itertools.islice(parts.splits(), 4 if is_small or len(parts.parts) == 1 else 1))
+        raise Unplannable("the annotations use sub-axes that overlap")
 
     def _check_plannable(self) -> None:
         for sharding in self.graph.source_shardings:

@@ -104,7 +104,7 @@ class RouteTable:
 
     def _list_moves(self, rank: int) -> _Moves:
         sizes = self.parts.sizes
-        layouts = arrangements(len(sizes), rank, all_orders=True)
+        layouts = arrangements(((),) * rank, range(len(sizes)), range(rank), all_orders=True)
         numbers = {arrangement: number for number, arrangement in enumerate(layouts)}
         tiles = [tuple(math.prod(sizes[part] for part in held) for held in arrangement) for arrangement in layouts]
         alike: dict[tuple[int, ...], list[Arrangement]] = defaultdict(list)

@@ -9,6 +9,7 @@ import numpy as np
 from shardfold.passes.cost.estimate import Estimate
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.planning.assignment import assign
+from shardfold.passes.planning.labels import Window
 from shardfold.passes.planning.model import Model
 from shardfold.passes.planning.parts import Parts
 from shardfold.passes.planning.setting import Setting
@@ -16,7 +17,7 @@ from shardfold.passes.planning.variables import Variables
 from shardfold.passes.solver.problem import Capacity, CostArray, Problem, Solution
 from shardfold.passes.solver.solve import blend, solve
 
-_WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
+WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
 _LARGE_TENSOR = 0.02  # of the limit
 _MOST_PRICES = 8
 _MOST_BLENDS = 4
@@ -49,8 +50,15 @@ def rank(total: Estimate, limit: float) -> tuple[float, float]:
 
 class Search:
     def __init__(
-        self, variables: Variables, setting: Setting, limit: float, estimate: Callable[[Plan], Estimate]
+        self,
+        variables: Variables,
+        setting: Setting,
+        limit: float,
+        estimate: Callable[[Plan], Estimate],
+        ceiling: float = math.inf,
     ) -> None:
+        """A plan whose cost to the solver is above the ceiling is of no interest."""
+        self.ceiling = ceiling
         self.variables, self.limit, self.estimate = variables, limit, estimate
         self.hardware, self.progress = setting.hardware, setting.progress
         self.best: Trial | None = None
@@ -58,12 +66,12 @@ class Search:
     def fits(self, trial: Trial) -> bool:
         return trial.peak_bytes <= self.limit
 
-    def explore(self, candidates: Iterable[Parts]) -> None:
+    def explore(self, candidates: Iterable[Parts], window: Window | None = None) -> None:
         """Solves for each way to divide the mesh, and keeps the best plan so far."""
         solved: list[tuple[Solution, Model]] = []
         for parts in candidates:
             self.progress(f"solving for {' x '.join(map(str, parts.sizes))} devices")
-            model = Model(self.variables, parts, self.hardware)
+            model = Model(self.variables, parts, self.hardware, window)
             solved.append((_solve(model.problem, self._cutoff()), model))
         for solution, model in sorted(solved, key=lambda pair: pair[0].cost):
             if solution.cost < self._cutoff():
@@ -72,7 +80,7 @@ class Search:
                     self._squeeze(trial)
 
     def _cutoff(self) -> float:
-        return self.best.cost * _WORTHWHILE if self.best and self.fits(self.best) else math.inf
+        return self.best.cost * WORTHWHILE if self.best and self.fits(self.best) else self.ceiling
 
     def _squeeze(self, roomy: Trial) -> None:
         """Puts a price on memory, then mixes the plans found on either side of the limit."""
@@ -94,7 +102,7 @@ class Search:
                 break
             else:
                 low = price
-            if high < 2 * low or (high < math.inf and trials[-1].cost * _WORTHWHILE <= roomy.cost):
+            if high < 2 * low or (high < math.inf and trials[-1].cost * WORTHWHILE <= roomy.cost):
                 break
             price = price * 5 if high == math.inf else math.sqrt(high * (low or high / 25))
         for _ in range(_MOST_BLENDS):

@@ -94,7 +94,7 @@ class Variables:
                 )
         start = self.port(source, flow.slot)
         if len(wanted) > 1 or any(delivery.user.block is not flow.value.block for delivery in wanted.values()):
-            flow.hub = hub = self.choices.holder(flow.value.type, flow.times)
+            flow.hub = hub = self.choices.holder(flow.value, flow.times)
             hub.variable = hubs.setdefault((source.fold, source.outputs.index(flow)), len(self.members))
             if hub.variable == len(self.members):
                 self.members.append([])

@@ -9,6 +9,8 @@ from shardfold.passes.solver.problem import CostArray, Problem
 
 _Vector = NDArray[Any]  # of single precision, which halves the time
 _BARRED = 100  # costs are near 1 in total
+_BUDGET = 3_000_000_000  # entries of tables that the sweeps may read
+_PER_EDGE = 8_000  # what it costs to visit an edge at all, in entries
 
 
 class _Edge:
@@ -33,12 +35,14 @@ class MessagePassing:
             self._to_later[earlier].append(edge)
             self._to_earlier[later].append(edge)
         self._shares = [np.float32(1 / max(len(a), len(b), 1)) for a, b in zip(self._to_later, self._to_earlier)]
+        self.sweeps_left = _BUDGET // (1 + sum(_PER_EDGE + table.size for table in problem.pairs.values()))
         self.reduced_costs = list(self._unary)
         """How much dearer than the bound a labelling with that label is, at least roughly."""
 
     def sweep(self) -> float:
         """Passes messages forward and back, and returns the bound."""
         variables = range(len(self._unary))
+        self.sweeps_left -= 1
         for variable in variables:
             if edges := self._to_later[variable]:
                 share = self._belief(variable) * self._shares[variable]

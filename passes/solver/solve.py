@@ -15,6 +15,7 @@ _MOST_FIXES = 8
 _GOOD_GAP = 0.002
 _PAIR_BUDGET = 5_000  # pairs of labels in an integer program; its time grows steeply past this
 _SMALL_PROBLEM = 1_500
+_LARGEST_BLEND = 50_000
 
 
 def solve(problem: Problem, *, cutoff: float = np.inf, thorough: bool = True) -> Solution:
@@ -35,6 +36,8 @@ def _solve_core(problem: Problem, cutoff: float, thorough: bool) -> Solution:
     for _ in range(_MOST_FIXES):
         if _is_good(best) or best.bound >= cutoff or not undecided:
             return best
+        if passing.sweeps_left <= 0:
+            break
         variable = max(sorted(undecided), key=lambda each: _stake(passing.reduced_costs[each]))
         undecided.remove(variable)
         passing.fix(variable, int(passing.reduced_costs[variable].argmin()))
@@ -53,6 +56,8 @@ def _converge(passing: MessagePassing, best: Solution) -> Solution:
         earlier, bound = bound, max(passing.sweep() for _ in range(_SWEEPS_PER_CHECK))
         best = _better(passing.problem, best, passing.rounded())
         if best.cost - bound <= _GOOD_GAP / 2 * best.cost or bound - earlier < _GOOD_GAP / 16 * bound:
+            break
+        if passing.sweeps_left <= 0:
             break
     return best
 
@@ -98,8 +103,10 @@ def _solve_among(problem: Problem, kept: Sequence[Indices]) -> list[int] | None:
 
 
 def blend(problem: Problem, parents: Sequence[Sequence[int]], capacities: Sequence[Capacity]) -> list[int] | None:
-    """The cheapest labelling within the capacities that takes each label from one of the parents."""
+    """The cheapest labelling within the capacities that takes each label from one of the parents, if few differ."""
     kept = [np.unique(labels) for labels in zip(*parents)]
+    if _pair_count(problem, list(map(len, kept))) > _LARGEST_BLEND:
+        return None
     narrowed = [Capacity({v: used[kept[v]] for v, used in usage.items()}, limit) for usage, limit in capacities]
     solution = solve_exactly(problem.restricted(kept), narrowed)
     return solution and [int(labels[index]) for labels, index in zip(kept, solution.labels)]

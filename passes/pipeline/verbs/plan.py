@@ -54,12 +54,13 @@ def plan_module(
             _drop_annotations(graph)
         hint_count = drop_type_constraints(graph)
         original = figures_as_given(as_read, setting) if options.ignore_annotations or hint_count or placed else None
+        is_free = bool(devices) and not names_axes(graph)
         meshes = _meshes_to_try(graph, setting, wanted, devices)
-        setting.hardware.check(*(shape for shapes in meshes for shape in shapes))
+        setting.hardware.check(*meshes)
         _place(graph, placed or {})
         planner = Planner(graph, setting)
         try:
-            trial = planner.search(meshes, limit)
+            trial = planner.search(meshes, limit, may_add_axes=is_free)
         except Unplannable as reason:
             raise ShardfoldError(f"cannot plan: {reason}") from None
         if trial.peak_bytes > limit:
@@ -73,7 +74,7 @@ def plan_module(
     return replace(outcome, hint_count=hint_count)
 
 
-def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: int | None) -> list[list[Mesh]]:
+def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: int | None) -> list[Mesh]:
     """Moves the graph to the first of them."""
     own = main_mesh(graph)
     if devices and names_axes(graph):
@@ -83,11 +84,11 @@ def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: i
                 " axes, or ignore the annotations"
             )
     elif devices:
-        line = move_to_mesh(graph, shapes_for(devices, setting.hardware, None)[0][0])
-        return [[line], shapes_for(devices, setting.hardware, line.name)[1]]
+        line = move_to_mesh(graph, shapes_for(devices, setting.hardware, None)[0])
+        return shapes_for(devices, setting.hardware, line.name)
     if not (mesh or own.axes):
         raise ShardfoldError("the module has no mesh; give one, such as --mesh data=8,model=4, or --devices 32")
-    return [[move_to_mesh(graph, mesh or own)]]
+    return [move_to_mesh(graph, mesh or own)]
 
 
 def _place(graph: Graph, placed: Mapping[Slot, Layout]) -> None:

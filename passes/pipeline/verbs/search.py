@@ -62,7 +62,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
             raise Unplannable("advice only adds constraints, and so cannot undo those that were taken as hints")
         arguments = _propagated_arguments(as_read, setting)
         planner.demand((value, arguments.get(value.index, value.sharding)) for value in planner.main.body.arguments)
-        trial = planner.search([[mesh]], limit)
+        trial = planner.search([mesh], limit)
         after = Figures.of(trial.estimate)
         if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
             raise ShardfoldError(describe_overflow(planner, trial, limit))
