@@ -15,6 +15,7 @@ BUDGET = 40_000_000
 
 _PER_STRATEGY = 300
 _PER_ROUTE = 0.5  # between two layouts of a tensor, in the route table
+_PER_DETOUR = 0.002  # and for each other layout, as more of them are then one permute away
 _PER_ESTIMATE = 4  # a pair of labels whose route is estimated
 _PER_CHOICE = 300  # to judge a plan by the whole cost model
 _MOST_PASSES = 4
@@ -28,8 +29,8 @@ def whole_work(variables: Variables, parts: Parts, *, has_latency: bool) -> floa
         (tuple(math.gcd(size, devices) for size in each.shape if math.gcd(size, devices) > 1), has_latency and each)
         for each in {tensor for site in variables.sites for tensor in site.tensors}
     }
-    routes = sum(_layout_count(len(divisors), count) ** 2 for divisors, _ in tensors)
-    return _work(variables, parts.sizes, 1) + _PER_ROUTE * routes
+    layouts = [_layout_count(len(divisors), count) for divisors, _ in tensors]
+    return _work(variables, parts.sizes, 1) + sum(n**2 * (_PER_ROUTE + n * _PER_DETOUR) for n in layouts)
 
 
 def passes(variables: Variables, parts: Parts) -> Iterator[list[tuple[int, ...]]]:
@@ -40,7 +41,9 @@ def passes(variables: Variables, parts: Parts) -> Iterator[list[tuple[int, ...]]
         moving = _work(variables, sizes[:width], _PER_ESTIMATE)
         return math.ceil(count / width) * (moving + _PER_CHOICE * len(variables.choices.all))
 
-    width = max((each for each in range(2, count + 1) if pass_work(each) <= BUDGET), default=1)
+    # Two parts can change places. Beyond that, more passes bring more than larger groups do.
+    widths = [each for each in range(2, count + 1) if pass_work(each) * (_MOST_PASSES if each > 2 else 1) <= BUDGET]
+    width = max(widths, default=1)
     affordable = 1 if width == count else max(1, min(_MOST_PASSES, int(BUDGET // pass_work(width))))
     # The last parts have the quickest links, and so get the first pick. Later passes give each part new company.
     order = list(reversed(range(count)))

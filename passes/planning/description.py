@@ -53,10 +53,9 @@ def notices_of(total: Estimate, setting: Setting) -> list[str]:
 def _coarseness(trial: Trial) -> list[str]:
     if (window := trial.model.labels.window) is None:
         return []
-    return [
-        f"the search was coarser, to keep to its budget: of the mesh's {len(trial.model.parts.parts)} parts it moved"
-        f" {len(window.moving)} at a time, and the gap is for one such move"
-    ]
+    moving, count = len(window.moving), len(trial.model.parts.parts)
+    how = f", and moved {moving} of the mesh's {count} parts at a time; the gap is for one such move" * (moving < count)
+    return [f"the search was coarser, to keep to its budget: it estimated the cost of reshards{how}"]
 
 
 def describe_overflow(planner: Planner, trial: Trial, limit: float) -> str:

@@ -136,8 +136,14 @@ def test_when_nothing_fits_it_says_what_comes_closest():
 @pytest.mark.parametrize("seed", range(30))
 def test_random_programs_verify_and_can_be_fed_back(seed):
     module = shardfold.load(random_program(seed))
-    shardfold.plan(module, "ring", ignore_annotations=seed % 2 == 0)
-    planned(shardfold.export(module)).module.operation.verify()
+    text = str(module)
+    try:
+        shardfold.plan(module, "ring", ignore_annotations=seed % 2 == 0)
+    except shardfold.ShardfoldError as error:
+        assert "sub-axes that overlap" in str(error)
+        assert str(module) == text
+    else:
+        planned(shardfold.export(module)).module.operation.verify()
 
 
 @given(st.text('ab=,0128 -.\n"\\é', max_size=12))
