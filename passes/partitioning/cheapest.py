@@ -51,8 +51,12 @@ def cheapest(
     free_axes: Axes,
     mesh: Mesh,
     prices: Prices,
+    runs_per_sum: int = 1,
 ) -> Strategy:
-    """`sources` has the layouts in which each operand is at hand; none, if it can be made in any."""
+    """`sources` has the layouts in which each operand is at hand; none, if it can be made in any.
+
+    A loop may combine a partial result only once in `runs_per_sum` runs, if that leaves it in its layout.
+    """
     count = site.rule.operand_count
 
     def moving(slot: int, source: Layout, partial: Axes, target: Layout) -> float:
@@ -63,10 +67,9 @@ def cheapest(
         return sum([min([moving(slot, each, (), needed) for each in held]) for slot, held, needed in options if held])
 
     def finishing(strategy: Strategy) -> float:
-        partial = strategy.partial_axes
-        return sum(
-            [moving(slot, strategy.layouts[slot], partial, layouts[slot]) for slot in range(count, len(layouts))]
-        )
+        partial, produced = strategy.partial_axes, strategy.layouts[count:]
+        seconds = sum([moving(slot, each, partial, layouts[slot]) for slot, each in enumerate(produced, count)])
+        return seconds / runs_per_sum if partial and produced == tuple(layouts[count:]) else seconds
 
     # Routes are dear to find and fragments dearer to write, so each is put off for as long as a bound will do.
     bounds = []

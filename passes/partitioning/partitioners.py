@@ -48,12 +48,16 @@ class Partitioner:
         strategy = None if idle_axes(site, layouts, self.free_axes) else following(site, layouts, self.mesh)
         return None if strategy is None or strategy.partial else self.decision(site, strategy, types)
 
-    def decide(self, site: Site, types: Sequence[LocalType], sources: Sequence[Sequence[Layout]] = ()) -> Decision:
+    def decide(
+        self, site: Site, types: Sequence[LocalType], sources: Sequence[Sequence[Layout]] = (), runs_per_sum: int = 1
+    ) -> Decision:
         """`types` are of the operands as they come, and of the results as they are wanted."""
         layouts, count = [each.layout for each in types], site.rule.operand_count
         if self.is_ours or site.signature.label in self.profile.runs_as_we_do:
             sources = sources or [[layout] for layout in layouts[:count]]
-            return self.decision(site, cheapest(site, layouts, sources, self.free_axes, self.mesh, self.prices), types)
+            return self.decision(
+                site, cheapest(site, layouts, sources, self.free_axes, self.mesh, self.prices, runs_per_sum), types
+            )
         strategy, routes = partition(site, layouts, self.mesh)
         finishes = [finish(site, slot, strategy, layouts[slot], self.mesh) for slot in range(count, len(types))]
         return self.decision(site, strategy, types, routes, finishes)

@@ -110,17 +110,24 @@ class Planner:
         best = kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
         return self._staged_if_better(best, [self.solved.plan, propagated], limit)
 
-    def _staged_if_better(self, best: Trial, plans: list[Plan], limit: float) -> Trial:
+    def _staged_if_better(self, best: Trial, search: Search, propagated: Plan, limit: float) -> Trial:
         """On GPUs it may pay to partition the whole program, as we can then say what hides each collective."""
         is_exposed = best.estimate.exposed_seconds > _WORTH_STAGING * best.estimate.step_seconds
         if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):
             return best
         self.setting.progress("hiding collectives behind products")
-        whole = [replace(plan, islands=frozenset(self.main.body.ops[-1:])) for plan in plans]
-        trials = [best._replace(plan=plan, estimate=self.estimate(plan)) for plan in whole]
-        staged = min(trials, key=lambda trial: rank(trial.estimate, limit))
-        peak, seconds = rank(best.estimate, limit)
-        return staged if rank(staged.estimate, limit) < (peak, (1 - _WORTH_STAGING) * seconds) else best
+        whole = frozenset(self.main.body.ops[-1:])
+
+        def staged(trial: Trial) -> Trial:
+            return trial._replace(plan=(plan := replace(trial.plan, islands=whole)), estimate=self.estimate(plan))
+
+        # Each has to beat the one before it, which changes less.
+        best = _better(best, staged(best._replace(plan=propagated)), limit, _WORTH_STAGING)
+        best = _better(best, staged(self.solved), limit, _WORTH_STAGING)
+        hiding = Search(self.variables, self.setting, limit, lambda plan: self.estimate(replace(plan, islands=whole)))
+        hiding.try_models([model.with_hiding(_HIDDEN_SHARE) for model in search.models])
+        assert hiding.best is not None
+        return _better(best, hiding.best._replace(plan=replace(hiding.best.plan, islands=whole)), limit, _WORTH_STAGING)
 
     def lower(self, plan: Plan) -> Trace:
         return lower_plan(self.main, plan, self.setting)

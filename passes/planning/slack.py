@@ -3,9 +3,10 @@
 from shardfold.dialect import ops
 from shardfold.passes.graph.nodes import Block, Op, Value
 from shardfold.passes.graph.trips import trip_count
-from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.islands import may_be_loop_island
-from shardfold.passes.partitioning.lowering.sums import ADDITIONS, MAY_BE_LINEAR, accumulations, is_linear_in
+from shardfold.passes.partitioning.lowering.sums import (
+    summed_terms,
+)
 from shardfold.passes.partitioning.sites import CONTRACTIONS
 
 
@@ -49,18 +50,13 @@ def _reached(starts: list[Value], edges: dict[Value, list[Value]]) -> set[Value]
 
 def carried_terms(body: Block, assumed_trips: int) -> dict[Value, int]:
     """The values that a loop only adds up, and its trips. If they are partial, one sum after the loop will do."""
-    found = {}
+    found: dict[Value, int] = {}
     for loop in (op for op in body.walk_landmarks() if op.name == ops.WHILE):
         trips = trip_count(loop) or assumed_trips
-        pending = [value for addition in accumulations(loop) for value in addition.operands if value.type.rank]
-        for value in pending if trips > 1 and pending and may_be_loop_island(loop) else ():
-            op = value.op
-            if op is None or len(value.uses) > 1 or op.block is not loop.regions[1]:
-                continue
-            if op.name in MARKERS or op.name in ADDITIONS:
-                pending += op.operands
-            elif op.name in MAY_BE_LINEAR:
-                pending += [each for index, each in enumerate(op.operands) if is_linear_in(op, index)]
-            else:
-                found[value] = trips
+        if (
+            trips > 1
+            and (terms := [value for value in summed_terms(loop) if value.type.rank])
+            and may_be_loop_island(loop)
+        ):
+            found.update(dict.fromkeys(terms, trips))
     return found

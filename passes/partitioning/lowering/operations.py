@@ -94,8 +94,10 @@ class Operations:
             () if self._is_made_anywhere(value) else (piece.type, *scope.copies_of(value))
             for value, piece in zip(operands, given)
         )
-        if (key := (key, site.rows, *types, sources)) not in partitioner.decisions:
-            partitioner.decisions[key] = partitioner.decide(site, types, [[t.layout for t in each] for each in sources])
+        runs = scope.runs_per_sum.get(op.results[0], 1) if op.results else 1
+        if (key := (key, site.rows, *types, sources, runs)) not in partitioner.decisions:
+            layouts = [[each.layout for each in held] for held in sources]
+            partitioner.decisions[key] = partitioner.decide(site, types, layouts, runs)
         return partitioner.decisions[key], operands
 
     def _view(self, op: Op) -> View | None:

@@ -19,6 +19,7 @@ class Scope:
         self.repeats = False
         self.invariants: dict[Value, Value] = {}  # the arguments that it hands on unchanged, and their operands
         self.accumulations: dict[Op, int] = {}  # the additions to carried sums, and the positions of those
+        self.runs_per_sum: dict[Value, int] = {}  # for the terms of those sums
         self.carried: dict[int, tuple[Piece, Piece]] = {}  # the sums that stay partial: before and after a trip
 
     def local_type(self, type: ValueType, sharding: Sharding | None) -> LocalType:

@@ -54,6 +54,22 @@ def accumulations(loop: Op) -> dict[Op, int]:
     return found
 
 
+def summed_terms(loop: Op) -> list[Value]:
+    """The values that the loop makes only to add them, perhaps scaled or reshaped, to what it carries."""
+    found, pending = [], [value for addition in accumulations(loop) for value in addition.operands]
+    for value in pending:
+        op = value.op
+        if op is None or len(value.uses) > 1 or op.block is not loop.regions[1]:
+            continue
+        if op.name in MARKERS or op.name in ADDITIONS:
+            pending += op.operands
+        elif op.name in MAY_BE_LINEAR:
+            pending += [each for index, each in enumerate(op.operands) if is_linear_in(op, index)]
+        else:
+            found.append(value)
+    return found
+
+
 def _unmarked(value: Value, *, only_use: bool = False) -> Value:
     while value.op and value.op.name in MARKERS and not (only_use and len(value.uses) > 1):
         value = value.op.operands[0]

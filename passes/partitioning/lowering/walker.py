@@ -14,7 +14,7 @@ from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.local.combiners import Partial
 from shardfold.passes.partitioning.lowering.operations import Operations
 from shardfold.passes.partitioning.lowering.scopes import Scope
-from shardfold.passes.partitioning.lowering.sums import accumulations, declared_partial, invariants
+from shardfold.passes.partitioning.lowering.sums import accumulations, declared_partial, invariants, summed_terms
 from shardfold.passes.partitioning.partitioners import LocalTypes, Partitioner
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.profiles import Profile
@@ -155,6 +155,8 @@ class _Walker(Operations):
             inner.repeats = trips is None or trips > 1
             inner.invariants = {block.arguments[index]: op.operands[index] for index in unchanged}
             inner.accumulations = accumulations(op) if block is op.regions[1] and inner.repeats else {}
+            if inner.accumulations and scope.partitioner.is_ours:
+                inner.runs_per_sum = dict.fromkeys(summed_terms(op), trips or self.assumed_trips)
             self._walk_block(inner)
         (condition, body), carried = bodies, scopes[1].carried
         condition.returned = [self.pieces[value] for value in condition.terminator.operands]
