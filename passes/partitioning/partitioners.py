@@ -10,7 +10,7 @@ from shardfold.passes.partitioning.cheapest import cheapest, following, idle_axe
 from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.local.combiners import Partial
 from shardfold.passes.partitioning.manual import written_collectives
-from shardfold.passes.partitioning.profiles import GPU, Profile
+from shardfold.passes.partitioning.profiles import CLEVER, Profile
 from shardfold.passes.partitioning.router import Route, find_route
 from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.partitioning.strategy import Strategy
@@ -27,14 +27,23 @@ class Partitioner:
     def __init__(self, mesh: Mesh, free_axes: Axes, prices: Prices, profile: Profile | None, types: LocalTypes) -> None:
         """Without a profile, it is our own."""
         self.mesh, self.free_axes, self.prices = mesh, free_axes, prices
-        self.is_ours, self.profile = profile is None, profile or GPU
+        self.is_ours, self.profile = profile is None, profile or CLEVER
         self._types = types
+        self._grouped: dict[LocalType, LocalType] = {}
         self.decisions: dict[object, Decision] = {}
         self.by_sharding: dict[object, LocalType] = {}
 
     def local_type(self, type: ValueType, layout: Layout) -> LocalType:
         key = (type, self.mesh, layout)
         return self._types.get(key) or self._types.setdefault(key, LocalType(*key))
+
+    def _within_groups(self, route: tuple[LocalType, ...]) -> tuple[LocalType, ...]:
+        """XLA takes the later steps within groups of devices. Types of their own keep it from sharing the first's."""
+        steps = [route[0]]
+        for step in route[1:]:
+            if step.layout != steps[-1].layout:
+                steps.append(self._grouped.setdefault(step, LocalType(step.type, step.mesh, step.layout)))
+        return tuple(steps)
 
     def route(self, source: LocalType, partial: Partial | None, target: LocalType) -> Route:
         axes = partial.axes if partial else ()
@@ -58,8 +67,10 @@ class Partitioner:
             return self.decision(
                 site, cheapest(site, layouts, sources, self.free_axes, self.mesh, self.prices, runs_per_sum), types
             )
-        strategy, routes = partition(site, layouts, self.mesh)
-        finishes = [finish(site, slot, strategy, layouts[slot], self.mesh) for slot in range(count, len(types))]
+        strategy, routes = partition(site, layouts, self.mesh, self.profile)
+        finishes = [
+            finish(site, slot, strategy, layouts[slot], self.mesh, self.profile) for slot in range(count, len(types))
+        ]
         return self.decision(site, strategy, types, routes, finishes)
 
     def decision(
@@ -75,6 +86,8 @@ class Partitioner:
             strategy = strategy._replace(collectives=written)
         routes = routes or [[layout] for layout in strategy.layouts[:count]]
         inputs = tuple(tuple(self.local_type(t.type, layout) for layout in route) for t, route in zip(types, routes))
+        if self.profile.gathers_per_group:
+            inputs = tuple(map(self._within_groups, inputs))
         results = tuple(types[count:])
         outputs = tuple(self.local_type(t.type, layout) for t, layout in zip(results, strategy.layouts[count:]))
         partial = Partial(strategy.partial_axes, strategy.combiner) if strategy.partial else None

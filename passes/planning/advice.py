@@ -103,7 +103,7 @@ class Adviser:
         with scratch_twin(self.as_read) as graph:
             program = self.apply(graph, chosen)
             import_graph(graph)
-            propagate_as_xla(graph, setting.rules)
+            propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
             total = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
             costs = _costs_by_operand(total, program)
             excess: dict[Choice, float] = defaultdict(float)

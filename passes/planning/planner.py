@@ -58,7 +58,7 @@ class Planner:
         import_graph(graph)
         self.demands = collect_demands(graph, arguments)
         grouped = [op.operands[0] for op in graph.landmarks(ops.GROUP)]
-        propagate_as_xla(graph, setting.rules)
+        propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
         self.baseline = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
         self.mesh = main_mesh(graph)
         # Groups, manual computations and calls with their own partitioner stay as propagation leaves them.

@@ -37,7 +37,7 @@ def analyze(
         inline_calls(graph)
         program = graph.walk()
         import_graph(graph)
-        propagate_as_xla(graph, rules)
+        propagate_as_xla(graph, rules, hardware.back_end)
         total = estimate(graph, rules, hardware, assumed_trips=trips)
         hardware.check(total.mesh)
         view = ProgramView(graph, rules, total, trips, name)

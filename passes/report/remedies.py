@@ -75,7 +75,7 @@ def _try(view: ProgramView, positions: dict[Op, int], reached: dict[Op, int], la
                 value = program[positions[op]].results[index]
                 edits.interpose(ops.CONSTRAINT, value, Sharding.of_layout(before.mesh, layout))
         import_graph(graph)
-        propagate_as_xla(graph, view.rules)
+        propagate_as_xla(graph, view.rules, view.total.hardware.back_end)
         after = estimate(graph, view.rules, before.hardware, assumed_trips=view.assumed_trips)
         saved = before.step_seconds - after.step_seconds, before.memory.peak_bytes - after.memory.peak_bytes
         graph.arena.release()

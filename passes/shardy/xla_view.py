@@ -4,6 +4,7 @@ The order is that of `inlined_order`. Here the calls are really inlined, so that
 """
 
 from shardfold.dialect import ops
+from shardfold.dialect.bindings import stablehlo
 from shardfold.passes.graph.editing import Edits, copy_op, replace_uses
 from shardfold.passes.graph.functions import check_expanded_size, drop_unused_functions
 from shardfold.passes.graph.no_ops import unchanged_source
@@ -28,10 +29,37 @@ def inline_calls(graph: Graph) -> None:
     drop_unused_functions(graph)
 
 
-def propagate_as_xla(graph: Graph, rules: RuleBook) -> None:
+def propagate_as_xla(graph: Graph, rules: RuleBook, back_end: str = "cpu") -> None:
     """Takes a graph from `import_inlined` to its exported form."""
+    for product in graph.landmarks(*ops.DOTS) if back_end != "cpu" else ():
+        _close_scaled_operand(product)
     propagate_as_inlined(graph, rules)
     export_graph(graph, rules, like_shardy=False, merge_copies=False)
+
+
+def _close_scaled_operand(product: Op) -> None:
+    """A product that contracts nothing only scales a tensor, as in an einsum with a norm's weights.
+
+    GPU and TPU pipelines make a multiplication of it, and drop the transpose after it, before they propagate. A closed
+    sharding of the result then keeps the weights' axes from spreading to that tensor.
+    """
+    (result,) = product.results
+    if len(result.uses) != 1 or result.sharding or product.name != "stablehlo.dot_general":
+        return
+    user, numbers = (
+        result.uses[0][0],
+        stablehlo.DotDimensionNumbers(product.signature.attributes["dot_dimension_numbers"]),
+    )
+    sharding = user.results[0].sharding if user.name == ops.TRANSPOSE else None
+    if numbers.lhs_contracting_dimensions or not sharding or sharding != sharding.closed():
+        return
+    for operand, batch in zip(product.operands, (numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions)):
+        dims = [*batch, *(dim for dim in range(operand.type.rank) if dim not in batch)]  # in the result's order
+        is_restored = len(dims) == result.type.rank and [
+            dims[each] for each in user.signature.ints("permutation")
+        ] == sorted(dims)
+        if is_restored and operand.op and len(operand.uses) == len(operand.op.results) == 1 and not operand.sharding:
+            operand.sharding = sharding
 
 
 def _inline_calls(block: Block, edits: Edits) -> None:

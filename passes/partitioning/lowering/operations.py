@@ -12,7 +12,14 @@ from shardfold.passes.partitioning.collectives import CollectiveKind
 from shardfold.passes.partitioning.context import WITH_CONTEXT, context_of
 from shardfold.passes.partitioning.local.combiners import ADD, Partial, combiner_for
 from shardfold.passes.partitioning.lowering.scopes import Scope
-from shardfold.passes.partitioning.lowering.sums import ADDITIONS, MAY_BE_LINEAR, is_linear_in, is_widening
+from shardfold.passes.partitioning.lowering.sums import (
+    ADDITIONS,
+    CONVERT,
+    MAY_BE_LINEAR,
+    is_linear_in,
+    is_scattered,
+    is_widening,
+)
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.router import Route, legs_of, route_seconds
 from shardfold.passes.partitioning.sites import Site, merged_site, site_of, view_site
@@ -230,7 +237,9 @@ class Operations:
     def _shortcut(self, scope: Scope, user: Op, value: Value, type: LocalType, route: Route) -> Piece | None:
         """A value's only user may as well have it summed straight into the layout that it needs."""
         partitioner, unsummed = scope.partitioner, scope.unsummed.get(value)
-        if not (partitioner.is_ours and unsummed and len(value.uses) == 1):
+        if not (unsummed and len(value.uses) == 1):
+            return None
+        if not (partitioner.is_ours or (partitioner.profile.scatters_late and is_scattered(unsummed, type))):
             return None
         planned, direct = (
             partitioner.route(unsummed.type, unsummed.partial, t) for t in (self.pieces[value].type, type)
@@ -280,6 +289,8 @@ class Operations:
         if not terms:
             return
         index, term = next(iter(terms.items()))
+        if op.name == CONVERT and not scope.partitioner.is_ours and term.type is not self.pieces[term.value].type:
+            return  # XLA moves only an all-reduce past a conversion
         position, is_addition = scope.accumulations.get(op), op.name in ADDITIONS
         is_carried = is_addition and len(terms) == 1
         if is_carried:

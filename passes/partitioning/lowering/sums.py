@@ -3,11 +3,12 @@
 import math
 
 from shardfold.dialect import ops
-from shardfold.dialect.axes import merged
+from shardfold.dialect.axes import is_prefix, merged, without_axes
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.partitioning.context import MARKERS, splat_of
 from shardfold.passes.partitioning.local.combiners import ADD, MAXIMUM, MINIMUM, MULTIPLY, Partial, combiner_for
+from shardfold.passes.partitioning.trace import LocalType, Piece
 
 ADDITIONS = (ADD, "stablehlo.subtract")
 CONVERT = "stablehlo.convert"
@@ -34,6 +35,14 @@ def is_linear_in(op: Op, index: int) -> bool:
         scale = splat_of(op.operands[1 - index])
         return bool(scale and math.isfinite(scale) and (op.name == MULTIPLY or (is_float and index == 0)))
     return op.name in _UNARY or (is_float and is_widening(op))
+
+
+def is_scattered(term: Piece, type: LocalType) -> bool:
+    """Whether the type only splits one dimension further, along axes that the term is still to be summed over."""
+    changes = [pair for pair in zip(term.type.layout, type.layout) if pair[0] != pair[1]]
+    if len(changes) != 1 or not term.partial or not is_prefix(*changes[0]):
+        return False
+    return not without_axes(changes[0][1], changes[0][0] + term.partial.axes)
 
 
 def invariants(loop: Op) -> list[int]:

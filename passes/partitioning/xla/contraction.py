@@ -90,7 +90,7 @@ class _Grouping:
             return False
         if tiles(LHS, batch) == everyone and all(self.held[LHS][f] == self.held[RHS][f] for f in batch):
             self.group_by(LHS, batch)
-        elif 1 < tiles(RESULT, batch) in (tiles(LHS, batch), tiles(RHS, batch)):
+        elif 1 < tiles(RESULT, batch) == tiles(LHS, batch) == tiles(RHS, batch):
             self.group_by(RESULT, batch)
         elif tiles(LHS, contracting) == tiles(RHS, contracting) == everyone:
             self.group_by(larger, contracting)
@@ -100,6 +100,8 @@ class _Grouping:
             self.group_by(larger, contracting)
         elif factors := [f for f in contracting if tiles(LHS, [f]) == tiles(RHS, [f]) > 1]:
             self.group_by(larger, factors)
+        elif 1 < tiles(RESULT, batch) in (tiles(LHS, batch), tiles(RHS, batch)):
+            self._group_by_one_sided_batch()
         elif tiles(RESULT) > 1 and self._may_follow_result():
             self.group_by(RESULT, list(self.held[RESULT]))
         elif (side := self._lone_contracting_side()) is not None:
@@ -107,6 +109,17 @@ class _Grouping:
         else:
             return False
         return True
+
+    def _group_by_one_sided_batch(self) -> None:
+        """The other operand gives up all the tiles of its free or of its contracted dimensions, or else is gathered."""
+        size = self.tiles(RESULT, self.batch)
+        for side in (LHS, RHS):
+            surplus = self.tiles(side) // self.tiles(side, self.batch) * size // self.devices
+            if surplus > 1 and surplus not in (self.tiles(side, self.contracting), self.tiles(side, self.free[side])):
+                self.held[side] = dict.fromkeys(self.held[side], ())
+                self.held[1 - side].update(dict.fromkeys(self.contracting, ()))
+                self.waypoints[side].append(tuple(self.assignment))
+        self.group_by(RESULT, self.batch)
 
     def _may_follow_result(self) -> bool:
         """If the result is to be sliced after its sum, XLA reshards both operands to fit it only in simple cases."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from shardfold.dialect import ops
-from shardfold.dialect.axes import Axes, joined, total_size, truncated, without_axes
+from shardfold.dialect.axes import Axes, is_prefix, joined, total_size, truncated, without_axes
 from shardfold.dialect.bindings import stablehlo
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
@@ -16,6 +16,7 @@ from shardfold.dialect.signature import Signature
 from shardfold.passes.partitioning.cheapest import axes_by_factor
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
 from shardfold.passes.partitioning.context import GATHER
+from shardfold.passes.partitioning.profiles import CPU, Profile
 from shardfold.passes.partitioning.router import Route
 from shardfold.passes.partitioning.sites import CONTRACTIONS, CONVOLUTION, Site
 from shardfold.passes.partitioning.strategies.indexing import UPDATE_SLICE
@@ -23,7 +24,7 @@ from shardfold.passes.partitioning.strategies.reduction import TOP_K
 from shardfold.passes.partitioning.strategy import Assignment, Strategy, by_rule
 from shardfold.passes.partitioning.xla.contraction import split_contraction
 from shardfold.passes.partitioning.xla.halos import halos
-from shardfold.passes.partitioning.xla.reshard import is_single_move, reshard
+from shardfold.passes.partitioning.xla.reshard import first_slice, reshard
 
 _KNOWN_CALLS = ("@mhlo.", "@X64", "@CustomSPMDPartitioning", "@PartialReduce", "@QrDecompositionBlock")
 _RELOCATING = ("stablehlo.sort", ops.CONCATENATE)  # these move axes to another dimension rather than gather
@@ -46,7 +47,7 @@ def xla_strategy(site: Site, assignment: Assignment) -> Strategy:
     return strategy._replace(collectives=halos(site, strategy.layouts[0])) if may_shift else strategy
 
 
-def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning:
+def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh, profile: Profile = CPU) -> Partitioning:
     held = axes_by_factor(site, layouts, mesh)
     operands = range(site.rule.operand_count)
     waypoints: list[list[Assignment]] = [[] for _ in operands]
@@ -55,12 +56,11 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> Partitioning
         assignment, waypoints = split_contraction(site, kept, mesh)
     elif site.signature.name in (GATHER, ops.SCATTER):
         # XLA tries its several ways to split these, and takes the cheapest.
-        choices = dict.fromkeys(_follow(site, held, order) for order in itertools.permutations(_indexing_slots(site)))
-        # None of them moves an axis from one of the table's dimensions to another.
-        usable = [choice for choice in choices if is_single_move(layouts[0], site.layout(choice, 0))]
-        assignment = min(
-            usable or choices, key=lambda choice: _sent_bytes(site, xla_strategy(site, choice), layouts, mesh)
-        )
+        ways = _ways_to_index(site, held)
+        choices = dict.fromkeys(_follow(site, ways, order) for order in itertools.permutations(range(len(ways))))
+        assignment = min(choices, key=lambda choice: _sent_bytes(site, xla_strategy(site, choice), layouts, mesh))
+    elif profile.gathers_narrow and _shrinks_before_resharding(site):
+        assignment = _follow(site, held, [0])
     else:
         assignment = _follow(site, held, _leaders(site, layouts, held))
     strategy = xla_strategy(site, assignment)
@@ -74,10 +74,20 @@ def natural_results(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[L
     return [site.layout(_follow(site, held, [leader, *operands]), -1) for leader in operands]
 
 
-def _indexing_slots(site: Site) -> list[int]:
-    """The first result, table, indices and updates."""
-    results = len(site.tensors) - site.rule.operand_count
-    return [site.rule.operand_count, 0, results, *([results + 1] if site.signature.name == ops.SCATTER else [])]
+def _ways_to_index(site: Site, held: list[dict[int, Axes]]) -> list[dict[int, Axes]]:
+    """XLA keeps the axes of the table's windows, of its indexed dimensions, or of the indices; never of the slices."""
+    indices = len(site.tensors) - site.rule.operand_count
+    in_slices = site.factors_of(indices + 1 if site.signature.name == ops.SCATTER else -1)
+    windows = {factor: axes for factor, axes in held[0].items() if factor in in_slices}
+    return [windows, {factor: axes for factor, axes in held[0].items() if factor not in windows}, held[indices]]
+
+
+def _shrinks_before_resharding(site: Site) -> bool:
+    """A narrowing conversion is moved ahead of collectives. A slice is parted from its result's sharding by the reshape
+    that drops a dimension of size 1."""
+    if site.signature.name == "stablehlo.convert":
+        return site.tensors[1].element_bytes < site.tensors[0].element_bytes
+    return site.signature.name == "stablehlo.dynamic_slice" and 1 in site.tensors[0].shape
 
 
 def _sent_bytes(site: Site, strategy: Strategy, layouts: Sequence[Layout], mesh: Mesh) -> float:
@@ -158,7 +168,7 @@ def _follow(site: Site, held: list[dict[int, Axes]], leaders: Iterable[int]) -> 
     return tuple(assignment)
 
 
-def finish(site: Site, slot: int, strategy: Strategy, wanted: Layout, mesh: Mesh) -> Route:
+def finish(site: Site, slot: int, strategy: Strategy, wanted: Layout, mesh: Mesh, profile: Profile = CPU) -> Route:
     """Sums a result's partial values, and takes it to the wanted layout."""
     tensor, produced = site.tensors[slot], strategy.layouts[slot]
     rest = reshard(tensor, produced, wanted, mesh)
@@ -166,7 +176,8 @@ def finish(site: Site, slot: int, strategy: Strategy, wanted: Layout, mesh: Mesh
         return rest
     # XLA sums one contracted dimension at a time, the first one last.
     sums = list(reversed(strategy.partial))
-    last_before_slice = len(sums) - 1
+    last_before_slice, cut = len(sums) - 1, first_slice(produced, wanted, mesh)
+    may_scatter = not profile.scatters_exactly or _is_cut_by(produced, cut, sums[-1])
     if site.signature.name in CONTRACTIONS:
         # After a dot, though, axes that fill a dimension of the result go first, together.
         summed = sum(sums, ())
@@ -174,14 +185,25 @@ def finish(site: Site, slot: int, strategy: Strategy, wanted: Layout, mesh: Mesh
         others = [axes for group in sums if (axes := without_axes(group, sum(filling, ())))]
         if filling and not any(without_axes(axes, sum(wanted, ())) != axes for axes in others):
             sums, last_before_slice = filling + others, len(filling) - 1
-    whole, sliced = tensor.local_bytes(produced), tensor.local_bytes(wanted)
+            may_scatter = True
+    whole, sliced = tensor.local_bytes(produced), tensor.local_bytes(cut)
     collectives = []
     for index, axes in enumerate(sums):
         collective = Collective(CollectiveKind.ALL_REDUCE, axes, whole)
-        if index == last_before_slice and all(total_size(w) % total_size(p) == 0 for p, w in zip(produced, wanted)):
+        if index == last_before_slice and may_scatter:
             # TPU and GPU back ends fuse an all-reduce with a slice that drops at least as much as the group's size.
             if sliced * total_size(axes) <= whole:
                 collective = Collective(CollectiveKind.REDUCE_SCATTER, axes, whole / total_size(axes))
             whole = sliced
         collectives.append(collective)
     return rest._replace(collectives=(*collectives, *rest.collectives))
+
+
+def _is_cut_by(produced: Layout, cut: Layout, summed: Axes) -> bool:
+    """Whether each device keeps the part of one dimension that a reduce-scatter over those axes would give it."""
+    changes = [(before, after) for before, after in zip(produced, cut) if total_size(before) != total_size(after)]
+    if len(changes) != 1 or total_size(changes[0][1]) != total_size(changes[0][0] + summed):
+        return False
+    ((before, after),) = changes
+    # Other axes are put in place by a permute, after a slice that follows the group's order.
+    return after == joined(before, summed) or not all(map(is_prefix, produced, cut))

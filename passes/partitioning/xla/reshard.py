@@ -16,7 +16,7 @@ from shardfold.passes.partitioning.router import Route
 
 
 class _Move(NamedTuple):
-    kind: CollectiveKind
+    kind: CollectiveKind | None  # None for a slice
     axes: Axes
     layout: Layout  # of the result, or of what an all-gather joins: it sends their padding too
 
@@ -25,11 +25,20 @@ class _Move(NamedTuple):
 def reshard(tensor: Tensor, source: Layout, target: Layout, mesh: Mesh) -> Route:
     moves = _moves(source, target, mesh)
     taken = _coarsen(source, tensor.replicated) if moves is None else moves
-    return Route(tuple(_collective(tensor, move) for move in taken), replicates=moves is None)
+    return Route(
+        tuple(_collective(tensor, m.kind, m.axes, m.layout) for m in taken if m.kind), replicates=moves is None
+    )
 
 
-def _collective(tensor: Tensor, move: _Move) -> Collective:
-    kind, axes, layout = move
+def first_slice(source: Layout, target: Layout, mesh: Mesh) -> Layout:
+    """The layout that the reshard reaches before it sends anything, but for the order of devices."""
+    if _divides(_tiles(source), _tiles(target)):
+        return target
+    moves = _moves(source, target, mesh)
+    return moves[0].layout if moves and not moves[0].kind else source
+
+
+def _collective(tensor: Tensor, kind: CollectiveKind, axes: Axes, layout: Layout) -> Collective:
     if kind != CollectiveKind.ALL_GATHER:
         return Collective(kind, axes, tensor.local_bytes(layout))
     for size, held in zip(tensor.shape, layout):
@@ -126,7 +135,8 @@ def _moves(source: Layout, target: Layout, mesh: Mesh) -> list[_Move] | None:
         spare = without_axes(mesh.axes, sum(source, ()))
         for dim, tiles in enumerate(want):
             if have[dim] == 1 and tiles % copies == 0 and total_size(spare) == copies:
-                return _moves(_with(source, dim, merged(spare)), target, mesh)
+                rest = _moves(step := _with(source, dim, merged(spare)), target, mesh)
+                return None if rest is None else [_Move(None, merged(spare), step), *rest]
     # Gathers all but the dimensions that stay; with no replication on either side, part of one may stay.
     step = tuple(
         split_off(axes, many // few)[0] if many == few or (copies == wanted_copies == 1 and many % few == 0) else ()

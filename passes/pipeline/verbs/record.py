@@ -71,7 +71,7 @@ class Recorder:
                 graph, main, mesh, *(tensors := boundary(outcome.argument_shardings, outcome.result_shardings))
             )
         import_inlined(graph)
-        propagate_as_xla(graph, setting.rules)
+        propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
         if not outcome.is_planned:
             _require_plain_boundary(main, outcome)
             tensors = boundary([v.sharding for v in main.body.arguments], [v.sharding for v in main.results])

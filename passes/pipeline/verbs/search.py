@@ -115,7 +115,7 @@ def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
 def figures_as_given(as_read: Graph, setting: Setting) -> Figures:
     with scratch_twin(as_read) as graph:
         import_inlined(graph)
-        propagate_as_xla(graph, setting.rules)
+        propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
         return Figures.of(estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips))
 
 
