@@ -1,7 +1,6 @@
 """From a graph as read to the best plan found for it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from shardfold.dialect import ops
 from shardfold.dialect.mesh import Mesh
@@ -9,9 +8,7 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.estimate import Estimate, estimate, estimate_of
 from shardfold.passes.graph.nodes import Function, Graph, Value
 from shardfold.passes.graph.program import main_function, main_mesh
-from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.emitting.islands import emit_islands
-from shardfold.passes.partitioning.islands import can_be_one_island, with_islands
 from shardfold.passes.partitioning.lowering import lower
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.profiles import profile_of
@@ -26,16 +23,14 @@ from shardfold.passes.planning.demands import (
     move_demands_onto_reshards,
 )
 from shardfold.passes.planning.exploring import Explorer
+from shardfold.passes.planning.finishing import Finisher
 from shardfold.passes.planning.parts import Parts, parts_for
 from shardfold.passes.planning.saved.decisions import Decisions, decisions_in
-from shardfold.passes.planning.search import Trial, rank
+from shardfold.passes.planning.search import Trial
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
 from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
-
-_WORTH_STAGING = 0.02  # of the step
-_SAFER = 1.02  # how much slower a plan may be that changes no layout
 
 
 class Unplannable(Exception):
@@ -93,41 +88,15 @@ class Planner:
         explorer = Explorer(self.variables, setting, limit, self.estimate)
         explorer.explore(list(map(self._parts, meshes)), may_add_axes=may_add_axes)
         self.ranking = explorer.ranking
-        setting.progress("choosing the ops to partition ourselves")
         self.solved = self.ranking[0]
-        best = self._with_islands(self.ranking[0])
-        # The layouts that propagation gives may need no more than a few islands, and are then the safer choice.
-        demanded = {value: each for value in self.main.body.arguments if (each := self.demands.get(value))}
-        boundary = {value: value.sharding for value in (*self.main.body.arguments, *self.main.results)}
-        boundary |= {value: each for value, each in demanded.items() if each.is_closed}
-        propagated = Plan(
-            self.mesh, {value: self._closed(value, each) for value, each in boundary.items() if value.type.rank}
-        )
-        kept = self._with_islands(best._replace(plan=propagated, estimate=self.estimate(propagated)))
-        # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
-        needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
-        (peak, seconds), margin = rank(best.estimate, limit), 1 / _SAFER if needs_no_islands else _SAFER
-        best = kept if rank(kept.estimate, limit) < (peak, margin * seconds) else best
-        return self._staged_if_better(best, [self.solved.plan, propagated], limit)
+        return Finisher(self.main, setting, limit, self.lower).finish(self.ranking, self._propagated())
 
-    def _staged_if_better(self, best: Trial, search: Search, propagated: Plan, limit: float) -> Trial:
-        """On GPUs it may pay to partition the whole program, as we can then say what hides each collective."""
-        is_exposed = best.estimate.exposed_seconds > _WORTH_STAGING * best.estimate.step_seconds
-        if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):
-            return best
-        self.setting.progress("hiding collectives behind products")
-        whole = frozenset(self.main.body.ops[-1:])
-
-        def staged(trial: Trial) -> Trial:
-            return trial._replace(plan=(plan := replace(trial.plan, islands=whole)), estimate=self.estimate(plan))
-
-        # Each has to beat the one before it, which changes less.
-        best = _better(best, staged(best._replace(plan=propagated)), limit, _WORTH_STAGING)
-        best = _better(best, staged(self.solved), limit, _WORTH_STAGING)
-        hiding = Search(self.variables, self.setting, limit, lambda plan: self.estimate(replace(plan, islands=whole)))
-        hiding.try_models([model.with_hiding(_HIDDEN_SHARE) for model in search.models])
-        assert hiding.best is not None
-        return _better(best, hiding.best._replace(plan=replace(hiding.best.plan, islands=whole)), limit, _WORTH_STAGING)
+    def _propagated(self) -> Plan:
+        """The layouts that the graph has, with the arguments where they are demanded."""
+        arguments = self.main.body.arguments
+        boundary = {value: value.sharding for value in (*arguments, *self.main.results) if value.type.rank}
+        boundary |= {value: each for value in arguments if (each := self.demands.get(value)) and each.is_closed}
+        return Plan(self.mesh, {value: self._closed(value, each) for value, each in boundary.items()})
 
     def lower(self, plan: Plan) -> Trace:
         return lower_plan(self.main, plan, self.setting)
@@ -145,15 +114,6 @@ class Planner:
         if rest.islands:
             emit_islands(self.graph, self.lower(rest))
         return decisions
-
-    def _with_islands(self, trial: Trial) -> Trial:
-        assert trial.estimate.trace is not None
-        plan, trace = with_islands(trial.plan, trial.estimate.trace, self.lower, self.setting.hardware)
-        return (
-            trial
-            if plan is trial.plan
-            else trial._replace(plan=plan, estimate=estimate_of(trace, self.setting.hardware))
-        )
 
     def _parts(self, mesh: Mesh) -> Parts:
         demands = {choice.demand for choice in self.variables.choices.all if choice.demand}

@@ -68,11 +68,14 @@ class Search:
 
     def explore(self, candidates: Iterable[Parts], window: Window | None = None) -> None:
         """Solves for each way to divide the mesh, and keeps the best plan so far."""
-        solved: list[tuple[Solution, Model]] = []
-        for parts in candidates:
-            self.progress(f"solving for {' x '.join(map(str, parts.sizes))} devices")
-            model = Model(self.variables, parts, self.hardware, window)
-            solved.append((_solve(model.problem, self._cutoff()), model))
+        self.try_models(self._model(parts, window) for parts in candidates)
+
+    def _model(self, parts: Parts, window: Window | None) -> Model:
+        self.progress(f"solving for {' x '.join(map(str, parts.sizes))} devices")
+        return Model(self.variables, parts, self.hardware, window)
+
+    def try_models(self, models: Iterable[Model]) -> None:
+        solved = [(_solve(model.problem, self._cutoff()), model) for model in models]
         for solution, model in sorted(solved, key=lambda pair: pair[0].cost):
             if solution.cost < self._cutoff():
                 trial = self._try(model, solution.labels, solution.bound)

@@ -1,4 +1,4 @@
-"""Finds the collectives that cost less than their time: those that compute can hide, and those that a loop can spare."""
+"""Finds the collectives that cost less than their time, as compute can hide them or a loop can spare them."""
 
 from shardfold.dialect import ops
 from shardfold.passes.graph.nodes import Block, Op, Value
