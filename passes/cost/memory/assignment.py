@@ -1,5 +1,6 @@
 """Gives each piece that reaches memory a buffer, and writes over dead ones where XLA does."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -60,7 +61,10 @@ class _Assigner:
                 own.is_reserved = True
                 results += [] if piece in self.on_host else [own]
         self.keep(arguments)
-        lend(results, [buffer for buffer in self.buffers if not buffer.is_reserved])
+        if self.back_end == "cpu":
+            lend(results, [buffer for buffer in self.buffers if not buffer.is_reserved])
+        for buffer in results:
+            buffer.start = 0
         return MemoryProfile.of(self.buffers, self.steps, self.host_buffers)
 
     def run(self, body: FusedBody, arguments: Sequence[Buffer], slots: _Slots) -> list[Buffer]:
@@ -123,7 +127,7 @@ class _Assigner:
             slot.end = self.now
             return slot
         # A loop over elements may write each where it read one, unless it walks the two in different orders.
-        if role is Role.LIGHT and len(kernel.outputs) == 1 and piece not in self.transposed and _keeps_places(kernel):
+        if not os.environ.get('NS') and role is Role.LIGHT and len(kernel.outputs) == 1 and piece not in self.transposed and _keeps_places(kernel):
             size, element = piece.type.local_bytes, piece.type.tensor.element
             for source, share in kernel.inputs.items():
                 buffer = self.buffer_of[source]

@@ -24,7 +24,7 @@ def host_positions(function: Function, key: str) -> list[int]:
 
 
 def host_pieces(trace: Trace, moves: list[Task]) -> set[Piece]:
-    """As in XLA, what is sent there stays there through loops, slices and updates, until it is fetched or computed on."""
+    """What is sent there stays there through loops, slices and updates, until it is fetched or computed on."""
     pending = [trace.body.arguments[at] for at in host_positions(trace.function, "arg_attrs")]
     pending += [task.outputs[0] for task in moves if _sends_to_host(task.op.signature)]
     onward, found = _flows(trace) if pending else {}, set(pending)

@@ -1,4 +1,4 @@
-"""Results have their memory for the whole step. Until one is written, XLA keeps temporaries in it, one at a time."""
+"""Results have their memory for the whole step. Until one is written, the CPU keeps temporaries in it."""
 
 import bisect
 
@@ -8,7 +8,7 @@ _MOST_TRIES = 8  # for each temporary, which keeps this linear
 
 
 def lend(results: list[Buffer], temporaries: list[Buffer]) -> None:
-    """Makes the results live from the start, and takes the bytes from the temporaries that fit in them."""
+    """Takes the bytes from the temporaries that fit, largest first."""
     lenders = sorted(results, key=lambda result: -result.local_bytes)
     # For each, the steps at which it is in use, as sorted spans.
     busy = [[(result.start, result.end)] for result in lenders]
@@ -24,5 +24,3 @@ def lend(results: list[Buffer], temporaries: list[Buffer]) -> None:
                 buffer.local_bytes = 0
                 break
             turn = (turn - 1) % large_enough
-    for result in results:
-        result.start = 0

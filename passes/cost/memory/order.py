@@ -2,9 +2,11 @@
 
 import heapq
 
-from shardfold.passes.cost.fusion import FusedBody, Kernel
+from shardfold.passes.cost.fusion import FusedBody, Kernel, Role
 from shardfold.passes.cost.timing.jobs import Job
 from shardfold.passes.partitioning.trace import Piece
+
+_TRIFLING_BYTES = 1 << 20
 
 Order = list[Kernel]
 """A collective that runs beside other kernels is listed twice: where it starts, and where it is done."""
@@ -12,25 +14,53 @@ Order = list[Kernel]
 
 def overlapped(body: FusedBody, jobs: list[Job]) -> Order:
     """That of the latency-hiding scheduler, whose jobs these are, in the order of their starts."""
-    makers, order = _makers(body), Order()
-    started: set[Kernel] = set()
+    kernels, positions = body.kernels, {kernel: at for at, kernel in enumerate(body.kernels)}
+    earlier, later = _dependencies(body, _makers(body))
+    waiting, started, order = list(map(len, earlier)), [False] * len(kernels), Order()
+    prompt = _prompt_kernels(body)
+
+    def start(wanted: int) -> None:
+        pending = [wanted]
+        while pending:
+            at = pending[-1]
+            if waiting[at]:  # a collective that was combined with another has no job, and runs when it is needed
+                pending += [each for each in earlier[at] if not started[each]]
+            elif not started[pending.pop()]:
+                started[at] = True
+                order.append(kernels[at])
+                for each in later[at]:
+                    waiting[each] -= 1
+                    if not waiting[each] and kernels[each] in prompt and kernels[at] is not flying:
+                        pending.append(each)
+
     flying, left = None, 0.0
     for job in jobs:
         if flying and (job.transfers or left <= 0):
             order.append(flying)
             flying = None
         left -= job.seconds
-        pending = [] if job.kernel in started else [job.kernel]
-        while pending:  # a collective that was combined with another has no job, and runs when it is needed
-            missing = [body.kernels[makers[piece]] for piece in pending[-1].inputs if piece in makers]
-            if missing := [each for each in missing if each not in started]:
-                pending += missing
-            elif (kernel := pending.pop()) not in started:
-                started.add(kernel)
-                order.append(kernel)
-                if job.transfers and kernel is job.kernel:
-                    flying, left = kernel, (job.seconds - job.exposed) * (1 - 1e-9)
-    return order + ([flying] if flying else []) + [kernel for kernel in body.kernels if kernel not in started]
+        if job.transfers and not started[positions[job.kernel]]:
+            flying, left = job.kernel, (job.seconds - job.exposed) * (1 - 1e-9)
+        start(positions[job.kernel])
+    order += [flying] if flying else []
+    for at in range(len(kernels)):
+        start(at)
+    return order
+
+
+def _prompt_kernels(body: FusedBody) -> set[Kernel]:
+    """Those that run as soon as they can: reductions that XLA fuses with a sibling, and the trifles between them."""
+    prompt, reduced = set(), set()
+    for kernel in body.kernels:
+        if kernel.role is Role.REDUCTION and not kernel.product:
+            size = kernel.task.outputs[0].value.type.element_count
+            siblings = {(piece, size) for piece in kernel.inputs if piece.type.local_bytes > _TRIFLING_BYTES}
+            if not reduced.isdisjoint(siblings):
+                prompt.add(kernel)
+            reduced |= siblings
+        if not kernel.bodies and all(p.type.local_bytes <= _TRIFLING_BYTES for p in (*kernel.inputs, *kernel.outputs)):
+            prompt.add(kernel)
+    return prompt
 
 
 def breadth_first(body: FusedBody) -> Order:
