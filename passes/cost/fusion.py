@@ -6,6 +6,7 @@ if that moves fewer bytes than storing its result. Failing that, it becomes a fu
 
 import enum
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardfold.dialect import ops
@@ -40,6 +41,9 @@ _ROLES = {
     **dict.fromkeys((UPDATE_SLICE, ops.SCATTER), Role.UPDATE),
     **dict.fromkeys(CONTRACTIONS, Role.PRODUCT),
 }
+PLACEMENTS = frozenset({"@annotate_device_placement", "@MoveToHost", "@MoveToDevice"})
+"""Labels of the ops that say whether their result lies on the device or on the host."""
+
 _JOINING = (Role.SPREAD, Role.LIGHT, Role.PICK)
 _TAKING = (*_JOINING, Role.REDUCTION, Role.UPDATE)
 _MOST_COPIES = 8
@@ -180,6 +184,8 @@ class _Fuser:
             if user.is_open and not (user.role is Role.UPDATE and user.operands[0] is piece)
             if not (is_product and (user.product or share < 1))
         }
+        if self.fuses_products and _is_fetched(operands):  # a TPU is taken to stream from the host, piece by piece
+            takers = {user: share for user, share in takers.items() if not _is_fetched(user.inputs)}
         if not takers:
             return None
         if len(takers) == len(users) and (len(users) == 1 or self._is_worth_copying(piece, role, operands, users)):
@@ -236,6 +242,10 @@ def _role_of(decision: Decision) -> Role:
         if (before.local_bytes, before.tensor.element) == (after.local_bytes, after.tensor.element):
             return Role.VIEW
     return role
+
+
+def _is_fetched(pieces: Iterable[Piece]) -> bool:
+    return any(piece.value.op and piece.value.op.signature.label in PLACEMENTS for piece in pieces)
 
 
 def _walks_alike(kernel: Kernel, piece: Piece) -> bool:

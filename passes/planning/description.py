@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.cost.memory import Purpose
 from shardfold.passes.graph.naming import ValueNames, source_of
 from shardfold.passes.graph.nodes import Value
 from shardfold.passes.partitioning.plan import Plan
@@ -64,7 +65,8 @@ def describe_overflow(planner: Planner, trial: Trial, limit: float) -> str:
         f"no plan fits in {format_bytes(limit)} per device on {trial.plan.mesh}; the lowest peak found is"
         f" {format_bytes(trial.peak_bytes)} ({trial.peak_bytes} bytes), and its largest tensors are:"
     ]
-    for buffer in trial.estimate.memory.live_at_peak()[:6]:
+    tensors = [buffer for buffer in trial.estimate.memory.live_at_peak() if buffer.purpose is Purpose.TENSOR]
+    for buffer in tensors[:6]:
         value, place = buffer.value, source_of(buffer.value)
         name = names.argument_name(value) or names.of(value)
         lines.append(f"  {format_bytes(buffer.local_bytes):>9}  {value.type}  {name}" + (f"  {place}" if place else ""))

@@ -7,7 +7,7 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.cost.hardware import Hardware
-from shardfold.passes.cost.memory import Buffer
+from shardfold.passes.cost.memory import Buffer, Purpose
 from shardfold.passes.cost.timing.transfers import Transfer
 from shardfold.passes.forms.reading import normalize
 from shardfold.passes.graph.composites import open_composites
@@ -17,7 +17,14 @@ from shardfold.passes.graph.op_rules import RuleBook
 from shardfold.passes.graph.trips import is_capped
 from shardfold.passes.report.findings import find_all
 from shardfold.passes.report.program_view import ProgramView, grouped
-from shardfold.passes.report.records import Assessment, CollectiveGroup, MemorySample, TensorGroup
+from shardfold.passes.report.records import (
+    Assessment,
+    CollectiveGroup,
+    MemorySample,
+    OpOrigin,
+    ShardedValue,
+    TensorGroup,
+)
 from shardfold.passes.report.remedies import with_remedies
 from shardfold.passes.shardy.exporting.reshards import layout_of
 from shardfold.passes.shardy.importing.pipeline import import_graph
@@ -49,6 +56,7 @@ def analyze(
             sent_bytes=int(total.sent_bytes),
             flops=round(total.flops),
             peak_memory_bytes=total.memory.peak_bytes,
+            host_memory_bytes=total.memory.host_bytes,
             compute_seconds=total.compute_seconds,
             communication_seconds=total.communication_seconds,
             exposed_seconds=total.exposed_seconds,
@@ -94,14 +102,21 @@ def _collectives(view: ProgramView) -> list[CollectiveGroup]:
 
 def _tensors_at_peak(view: ProgramView) -> list[tuple[TensorGroup, list[Value]]]:
     def likeness(buffer: Buffer) -> tuple[object, ...]:
-        return buffer.value.type, buffer.layout, buffer.local_bytes, buffer.value.op and view.likeness(buffer.value)
+        value = buffer.value
+        return value.type, buffer.layout, buffer.local_bytes, buffer.purpose, value.op and view.likeness(value)
 
     groups = []
     for alike in grouped((buffer for buffer in view.total.memory.live_at_peak() if buffer.local_bytes), likeness):
         first = alike[0]
         tensor = view.sharded(first.value, first.layout)._replace(local_bytes=math.ceil(first.local_bytes))
         values = [buffer.value for buffer in alike]
-        groups.append((TensorGroup(view.origin_of_all(values), tensor, len(alike)), values))
+        origin = view.origin_of_all(values)
+        if first.purpose is Purpose.SCRATCH:
+            origin, tensor = origin._replace(op=f"scratch for {origin.op}"), tensor._replace(copies=1)
+        elif first.purpose is Purpose.SLACK:
+            origin = OpOrigin(first.purpose.value, None)
+            tensor = ShardedValue("", None, "", (), (), tensor.mesh, (), tensor.local_bytes, 1)
+        groups.append((TensorGroup(origin, tensor, len(alike)), values))
     return sorted(groups, key=lambda entry: -entry[0].held_bytes)
 
 

@@ -7,6 +7,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import Axes, total_size, without_axes
 from shardfold.dialect.sharding import Layout
 from shardfold.dialect.units import format_bytes
+from shardfold.passes.cost.memory import Purpose
 from shardfold.passes.cost.timing.transfers import Cause, Transfer
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.partitioning.sites import CONTRACTIONS, site_of, tensor_of
@@ -200,7 +201,7 @@ def _does_not_divide(size: int, axes: Axes) -> str:
 
 def _padded(view: ProgramView) -> Iterator[Finding]:
     """One finding for each size and its axes, as a dimension runs through many values."""
-    buffers = [buffer for buffer in view.total.memory.buffers if buffer.local_bytes]
+    buffers = [each for each in view.total.memory.buffers if each.local_bytes and each.purpose is Purpose.TENSOR]
     shapes = grouped(buffers, lambda buffer: (buffer.value.type, buffer.layout))
     uneven = [(dim, alike) for alike in shapes for dim in _uneven_dims(alike[0].value, alike[0].layout)]
     for entries in grouped(uneven, lambda entry: entry[0]):

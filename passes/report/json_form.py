@@ -68,6 +68,7 @@ def _totals(costs: Assessment) -> Json:
         "sent_bytes": costs.sent_bytes,
         "flops": costs.flops,
         "peak_memory_bytes": costs.peak_memory_bytes,
+        "host_memory_bytes": costs.host_memory_bytes,
         "step_seconds": _rounded(costs.step_seconds),
         "compute_seconds": _rounded(costs.compute_seconds),
         "communication_seconds": _rounded(costs.communication_seconds),

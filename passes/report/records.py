@@ -136,6 +136,7 @@ class Assessment:
     sent_bytes: int
     flops: int
     peak_memory_bytes: int
+    host_memory_bytes: int  # the most that the host holds for one device
     compute_seconds: float
     communication_seconds: float
     exposed_seconds: float  # of the communication: what no compute hides

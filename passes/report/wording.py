@@ -71,11 +71,13 @@ def totals(costs: Assessment, baseline: Assessment | None) -> list[Total]:
     runs = sum(group.times for group in costs.collectives)
     capacity = f"of {format_bytes(costs.hardware.memory)}, " if math.isfinite(costs.hardware.memory) else ""
     peak = f"{capacity}at {origin_text(costs.peak.origin)}" if costs.peak else ""
+    on_host = total("Host memory", "host_memory_bytes", format_bytes, "for each device, apart from its own")
     return [
         total("Modelled step time", "step_seconds", format_seconds, shares),
         total("Sent", "sent_bytes", format_bytes, f"in {counted(runs, 'collective')}"),
         total("Compute", "flops", format_flops, "in dots and convolutions"),
         total("Peak memory", "peak_memory_bytes", format_bytes, peak),
+        *([on_host] if costs.host_memory_bytes or (baseline and baseline.host_memory_bytes) else []),
         *_compiled_totals(costs, baseline),
     ]
 

@@ -1,22 +1,40 @@
-"""The bytes that one device holds along a step, as its compiler would assign them."""
+"""The bytes that one device holds along a step, as its compiler would assign them. docs/memory.md has the outline."""
 
 from shardfold.passes.cost.fusion import Fusion
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.cost.memory import order
 from shardfold.passes.cost.memory.assignment import assign
-from shardfold.passes.cost.memory.profile import Buffer, MemoryProfile
+from shardfold.passes.cost.memory.profile import Buffer, MemoryProfile, Purpose
+from shardfold.passes.cost.memory.rematerialization import rematerialized
 from shardfold.passes.cost.timing.jobs import Job
 from shardfold.passes.partitioning.trace import Body, Trace
 
-__all__ = ["Buffer", "MemoryProfile", "memory_of"]
+__all__ = ["Buffer", "MemoryProfile", "Purpose", "memory_of"]
+
+# Fitted to XLA's GPU compiler. It packs a few large temporaries exactly. Among many it leaves holes, and its fusions
+# keep more for the backward pass than ours.
+_PACKED_EXACTLY = 8
+_SLACK_OF_THE_REST = 0.3
+_MOST_SLACK = 0.12  # of all the temporaries
+
+_SCHEDULED_SHARE = 0.95  # of its limit, that XLA's scheduler lets itself use
 
 
 def memory_of(trace: Trace, fusion: Fusion, hardware: Hardware, schedules: dict[Body, list[Job]]) -> MemoryProfile:
     """`schedules` are those that overlap collectives with kernels, for the back ends that do."""
     back_end = hardware.back_end
     if back_end == "cpu":
-        return assign(trace, fusion, back_end, order.breadth_first)
-    roomy = assign(trace, fusion, back_end, lambda body: order.overlapped(body, schedules[body.source]))
-    if roomy.peak_bytes <= hardware.memory:
+        return _with_slack(assign(trace, fusion, back_end, order.breadth_first))
+    roomy = _with_slack(assign(trace, fusion, back_end, lambda body: order.overlapped(body, schedules[body.source])))
+    # The GPU's compiler also tries to make room, but fails too often to count on.
+    if back_end == "gpu" or roomy.peak_bytes <= hardware.memory:
         return roomy
-    return min(roomy, assign(trace, fusion, back_end, order.frugal), key=lambda profile: profile.peak_bytes)
+    aim = _SCHEDULED_SHARE * hardware.memory
+    lean = rematerialized(assign(trace, fusion, back_end, order.frugal), aim)
+    # It gives up no more overlap than it must, and so uses what room there is.
+    return min(roomy, lean.with_slack(aim - lean.peak_bytes), key=lambda profile: profile.peak_bytes)
+
+
+def _with_slack(profile: MemoryProfile) -> MemoryProfile:
+    sizes = [buffer.local_bytes for buffer in profile.live_at_peak() if buffer.start]
+    return profile.with_slack(min(_SLACK_OF_THE_REST * sum(sizes[_PACKED_EXACTLY:]), _MOST_SLACK * sum(sizes)))

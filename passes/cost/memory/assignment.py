@@ -1,18 +1,18 @@
 """Gives each piece that reaches memory a buffer, and writes over dead ones where XLA does."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from shardfold.dialect import ops
-from shardfold.passes.cost.fusion import FusedBody, Fusion, Kernel, Role
-from shardfold.passes.cost.memory.host import MOVES, host_pieces, host_positions
+from shardfold.passes.cost.fusion import PLACEMENTS, FusedBody, Fusion, Kernel, Role
+from shardfold.passes.cost.memory.host import host_pieces, host_positions
 from shardfold.passes.cost.memory.lending import lend
 from shardfold.passes.cost.memory.order import Order
-from shardfold.passes.cost.memory.profile import Buffer, MemoryProfile
+from shardfold.passes.cost.memory.profile import Buffer, MemoryProfile, Purpose
 from shardfold.passes.cost.memory.scratch import NO_SCRATCH, SORT, Scratch, collectives_of, scratch_of
 from shardfold.passes.graph.program import donated_results
 from shardfold.passes.partitioning.collectives import CollectiveKind
+from shardfold.passes.partitioning.local.combiners import ADD
 from shardfold.passes.partitioning.trace import Compute, Piece, Task, Trace
 
 _Slots = Sequence[Buffer | None]
@@ -36,7 +36,7 @@ class _Assigner:
         moves: list[Task] = []
         for task, _ in trace.body.walk():
             label = task.op.signature.label
-            if label in MOVES and isinstance(task, Compute):
+            if label in PLACEMENTS and isinstance(task, Compute):
                 moves.append(task)
             elif label == ops.TRANSPOSE and isinstance(task, Compute):
                 self.transposed.add(fusion.aliases.get(task.inputs[0], task.inputs[0]))
@@ -60,12 +60,12 @@ class _Assigner:
                 own = buffer if is_own else self.allocate(piece)
                 own.is_reserved = True
                 results += [] if piece in self.on_host else [own]
-        self.keep(arguments)
+        self.keep(arguments + results)
         if self.back_end == "cpu":
             lend(results, [buffer for buffer in self.buffers if not buffer.is_reserved])
         for buffer in results:
             buffer.start = 0
-        return MemoryProfile.of(self.buffers, self.steps, self.host_buffers)
+        return MemoryProfile.of(self.buffers, self.steps, MemoryProfile.of(self.host_buffers, self.steps).peak_bytes)
 
     def run(self, body: FusedBody, arguments: Sequence[Buffer], slots: _Slots) -> list[Buffer]:
         buffer_of, start = self.buffer_of, self.now
@@ -101,20 +101,25 @@ class _Assigner:
     def launch(self, kernel: Kernel, scratch: Scratch, own_reads: int) -> None:
         """`own_reads` are those of each input that the kernel itself has still to make."""
         for size in scratch.stages:
-            self.buffers.append(stage := Buffer(kernel.outputs[0], size, self.now))
+            stage = self.allocate_scratch(kernel, size)
             self.steps.append(kernel.task.op)
             stage.end = self.now = self.now + 1
         for piece in kernel.outputs:
-            if not (buffer := self.overwritten(kernel, piece, own_reads)):
+            if buffer := self.overwritten(kernel, piece, own_reads):
+                buffer.end, buffer.sources = self.now, None
+                buffer.is_overwritten |= kernel.task not in self.moves
+            else:
                 buffer = self.allocate(piece)
                 buffer.local_bytes *= scratch.widening
-            self.buffer_of[piece], buffer.end = buffer, self.now
+                if _is_cheap_to_repeat(kernel):
+                    buffer.sources = [self.buffer_of[each] for each in kernel.inputs]
+            self.buffer_of[piece] = buffer
             buffer.unread += self.reads[piece]
         if scratch.workspace:
-            self.buffers.append(Buffer(kernel.outputs[0], scratch.workspace, self.now))
+            self.allocate_scratch(kernel, scratch.workspace)
 
     def overwritten(self, kernel: Kernel, piece: Piece, own_reads: int) -> Buffer | None:
-        task, role = kernel.task, kernel.role
+        task = kernel.task
         if task in self.moves:
             stays = (task.inputs[0] in self.on_host) == (piece in self.on_host)
             return self.buffer_of[kernel.operands[0]] if stays else None
@@ -124,16 +129,21 @@ class _Assigner:
             return buffer if is_free and buffer.local_bytes == piece.type.local_bytes else None
         slot = self.slot_of.get(piece)
         if slot and not slot.unread and (kernel.is_open or slot.end < self.now):
-            slot.end = self.now
             return slot
-        # A loop over elements may write each where it read one, unless it walks the two in different orders.
-        if not os.environ.get('NS') and role is Role.LIGHT and len(kernel.outputs) == 1 and piece not in self.transposed and _keeps_places(kernel):
-            size, element = piece.type.local_bytes, piece.type.tensor.element
-            for source, share in kernel.inputs.items():
-                buffer = self.buffer_of[source]
-                is_free = not (buffer.unread or buffer.is_reserved or source in self.transposed)
-                if is_free and share == 1 and buffer.local_bytes == size and source.type.tensor.element == element:
-                    return buffer
+        if kernel.role is Role.LIGHT and len(kernel.outputs) == 1 and piece not in self.transposed:
+            return self.spent_input(kernel, piece)
+        return None
+
+    def spent_input(self, kernel: Kernel, piece: Piece) -> Buffer | None:
+        """A loop over elements may write each where it read one. On GPU only a product's epilogue does."""
+        size, element = piece.type.local_bytes, piece.type.tensor.element
+        for source, share in kernel.inputs.items():
+            buffer, maker = self.buffer_of[source], source.value.op
+            is_spent = not (buffer.unread or buffer.is_reserved or source in self.transposed)
+            is_alike = share == 1 and buffer.local_bytes == size and source.type.tensor.element == element
+            is_epilogue = kernel.task.op.name == ADD and len(kernel.tasks) == 1 and maker and maker.name in ops.DOTS
+            if is_spent and is_alike and (is_epilogue if self.back_end == "gpu" else _keeps_places(kernel)):
+                return buffer
         return None
 
     def works_in_place(self, kernel: Kernel) -> bool:
@@ -152,7 +162,7 @@ class _Assigner:
         for body in kernel.bodies:
             self.run(body, given, outputs)
         self.read(kernel.inputs)
-        self.keep(outputs)
+        self.keep(outputs + [self.buffer_of[piece] for piece in kernel.inputs])
         return outputs
 
     def loop(self, kernel: Kernel, given: list[Buffer]) -> list[Buffer]:
@@ -176,7 +186,7 @@ class _Assigner:
         carried = [slot or buffer for slot, buffer in zip(slots, given)]
         reserved = [slot for slot in slots if slot and not slot.is_reserved]
         for slot in reserved:
-            slot.is_reserved = True
+            slot.is_reserved = slot.is_overwritten = True
         for buffer in unchanged:  # the next trip reads them again
             buffer.unread += 1
         self.run(condition, carried, ())
@@ -189,8 +199,13 @@ class _Assigner:
         return carried
 
     def allocate(self, piece: Piece) -> Buffer:
-        buffer = Buffer(piece, piece.type.local_bytes, self.now)
+        buffer = Buffer(piece.value, piece.type.layout, piece.type.local_bytes, self.now)
         (self.host_buffers if piece in self.on_host else self.buffers).append(buffer)
+        return buffer
+
+    def allocate_scratch(self, kernel: Kernel, size: float) -> Buffer:
+        piece = kernel.outputs[0]
+        self.buffers.append(buffer := Buffer(piece.value, piece.type.layout, size, self.now, Purpose.SCRATCH))
         return buffer
 
     def bind(self, pieces: Iterable[Piece], buffers: Iterable[Buffer]) -> None:
@@ -203,10 +218,12 @@ class _Assigner:
             buffer = self.buffer_of[piece]
             buffer.end = self.now
             buffer.unread -= 1
+            buffer.uses.append(self.now)
 
     def keep(self, buffers: Iterable[Buffer]) -> None:
+        """Until now, with no break."""
         for buffer in buffers:
-            buffer.end = self.now
+            buffer.end, buffer.sources = self.now, None
 
 
 def _keeps_places(kernel: Kernel) -> bool:
@@ -215,3 +232,9 @@ def _keeps_places(kernel: Kernel) -> bool:
         task.op.signature.is_elementwise or not task.inputs or task.inputs[0].type.local_bytes < size
         for task in kernel.tasks
     )
+
+
+def _is_cheap_to_repeat(kernel: Kernel) -> bool:
+    if kernel.role is Role.COLLECTIVE:
+        return all(each.kind == CollectiveKind.ALL_GATHER for each in collectives_of(kernel.task))
+    return kernel.is_open and not kernel.product and len(kernel.outputs) == 1

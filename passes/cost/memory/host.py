@@ -8,9 +8,6 @@ from shardfold.passes.graph.nodes import Function
 from shardfold.passes.partitioning.strategies.indexing import UPDATE_SLICE
 from shardfold.passes.partitioning.trace import Compute, Control, Piece, Task, Trace
 
-MOVES = frozenset({"@annotate_device_placement", "@MoveToHost", "@MoveToDevice"})
-"""Labels of the ops that say in which memory their result lies."""
-
 _HOST_KINDS = ("pinned_host", "unpinned_host")
 _LEAVING_IN_PLACE = frozenset(
     {ops.RESHAPE, ops.TRANSPOSE, ops.BROADCAST, ops.SLICE, "stablehlo.dynamic_slice", UPDATE_SLICE}

@@ -127,7 +127,8 @@ def _merged_products(body: FusedBody) -> list[list[Kernel]]:
     groups = defaultdict(list)
     for kernel in body.kernels:
         task = kernel.task
-        if kernel.product and task.op.name in ops.DOTS:
-            if task.inputs[1].type.local_bytes + task.outputs[0].type.local_bytes <= _MOST_MERGED_BYTES:
-                groups[task.inputs[0], task.op.signature.attributes.get("dot_dimension_numbers")].append(kernel)
+        if not (kernel.product and task.op.name in ops.DOTS):
+            continue
+        if task.inputs[1].type.local_bytes + task.outputs[0].type.local_bytes <= _MOST_MERGED_BYTES:
+            groups[task.inputs[0], task.op.signature.attributes.get("dot_dimension_numbers")].append(kernel)
     return [group for group in groups.values() if len(group) > 1]
