@@ -46,20 +46,17 @@ def _close_scaled_operand(product: Op) -> None:
     (result,) = product.results
     if len(result.uses) != 1 or result.sharding or product.name != "stablehlo.dot_general":
         return
-    user, numbers = (
-        result.uses[0][0],
-        stablehlo.DotDimensionNumbers(product.signature.attributes["dot_dimension_numbers"]),
-    )
+    user = result.uses[0][0]
+    numbers = stablehlo.DotDimensionNumbers(product.signature.attributes["dot_dimension_numbers"])
     sharding = user.results[0].sharding if user.name == ops.TRANSPOSE else None
     if numbers.lhs_contracting_dimensions or not sharding or sharding != sharding.closed():
         return
     for operand, batch in zip(product.operands, (numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions)):
         dims = [*batch, *(dim for dim in range(operand.type.rank) if dim not in batch)]  # in the result's order
-        is_restored = len(dims) == result.type.rank and [
-            dims[each] for each in user.signature.ints("permutation")
-        ] == sorted(dims)
-        if is_restored and operand.op and len(operand.uses) == len(operand.op.results) == 1 and not operand.sharding:
-            operand.sharding = sharding
+        if len(dims) == result.type.rank and [dims[at] for at in user.signature.ints("permutation")] == sorted(dims):
+            result.sharding = sharding.replace(dims=[sharding.dims[dim] for dim in dims])
+            if operand.op and len(operand.uses) == len(operand.op.results) == 1 and not operand.sharding:
+                operand.sharding = sharding
 
 
 def _inline_calls(block: Block, edits: Edits) -> None:

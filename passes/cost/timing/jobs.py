@@ -10,13 +10,13 @@ from shardfold.passes.partitioning.trace import Compute, Piece
 
 
 class Job:
-    __slots__ = ("exposed", "kernel", "level", "needs", "position", "seconds", "transfers", "waiting")
+    __slots__ = ("exposed", "kernel", "level", "needs", "position", "rank", "seconds", "transfers", "waiting")
 
     def __init__(self, kernel: Kernel, needs: list["Job"], seconds: float, position: int) -> None:
         self.kernel, self.needs, self.seconds, self.position = kernel, needs, seconds, position
         self.transfers: list[Transfer] = []  # of a collective; several once it is combined with others
         self.exposed = 0.0  # the seconds of a collective that no kernel hides
-        self.level = self.waiting = 0  # scratch space for combining and scheduling
+        self.level = self.rank = self.waiting = 0  # scratch space for combining and scheduling
 
 
 def jobs_of(body: FusedBody, hardware: Hardware, mesh: Mesh) -> list[Job]:

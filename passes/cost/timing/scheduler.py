@@ -15,18 +15,23 @@ def schedule(jobs: list[Job], barriers: set[Job]) -> list[Job]:
 
     `barriers` are the loops and branches with collectives of their own, which no other can run beside.
     """
-    for job in jobs:
-        job.waiting = 0
-    for job in jobs:
-        for each in job.needs:
-            each.waiting += 1
-    by_position = {job.position: job for job in jobs}
+    jobs = _depth_first(jobs)
+    depths: dict[Job, float] = {}  # the most seconds of collectives on any path to it, with its own
+    for rank, job in enumerate(jobs):
+        job.rank = rank
+        depth = max([depths[each] for each in job.needs], default=0)
+        depths[job] = depth + job.seconds if job.transfers or job in barriers else depth
+    # Heaps of the jobs whose users are all placed. The latest goes first, and among collectives the deepest.
     kernels: list[int] = []
-    collectives: list[int] = []
     blocked: list[int] = []
+    collectives: list[tuple[float, int]] = []
+    order: list[Job] = []
 
     def release(job: Job) -> None:
-        heapq.heappush(collectives if job.transfers else blocked if job in barriers else kernels, -job.position)
+        if job.transfers:
+            heapq.heappush(collectives, (-depths[job], -job.rank))
+        else:
+            heapq.heappush(blocked if job in barriers else kernels, -job.rank)
 
     def place(job: Job) -> None:
         order.append(job)
@@ -35,18 +40,37 @@ def schedule(jobs: list[Job], barriers: set[Job]) -> list[Job]:
             if not each.waiting:
                 release(each)
 
-    order: list[Job] = []
     for job in jobs:
         if not job.waiting:
             release(job)
-    while ready := collectives or (blocked if blocked and (not kernels or blocked[0] < kernels[0]) else kernels):
-        job = by_position[-heapq.heappop(ready)]
+    while collectives or kernels or blocked:
+        job = jobs[-(heapq.heappop(collectives)[1] if collectives else heapq.heappop(kernels or blocked))]
         if job.transfers:
             left = job.seconds
             while kernels and left > 0:
-                place(beside := by_position[-heapq.heappop(kernels)])
+                place(beside := jobs[-heapq.heappop(kernels)])
                 left -= beside.seconds
             job.exposed = max(left, 0)
         place(job)
     order.reverse()
+    return order
+
+
+def _depth_first(jobs: list[Job]) -> list[Job]:
+    """The order that the scheduler starts from: each job just before its first user. Also counts the users of each."""
+    for job in jobs:
+        for each in job.needs:
+            each.waiting += 1
+    order: list[Job] = []
+    seen: set[Job] = set()
+    for root in sorted([job for job in jobs if not job.waiting], key=lambda job: job.position):
+        path = [(root, iter(root.needs))]
+        while path:
+            for each in path[-1][1]:
+                if each not in seen:
+                    seen.add(each)
+                    path.append((each, iter(each.needs)))
+                    break
+            else:
+                order.append(path.pop()[0])
     return order
