@@ -1,14 +1,17 @@
 """A plan file gives the program that was planned, or is refused with the cause."""
 
+import functools
 import json
 import subprocess
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
 
 import shardfold
 from benchmarks.xla_judge import measure
 from shardfold.passes.planning.saved import json_form
+from support.jax_programs import array, constrain, lower
 
 ROOT = Path(__file__).parents[2]
 PROGRAM, STORED = (Path(__file__).parent / "Inputs" / f"version_1.{suffix}" for suffix in ("mlir", "json"))
@@ -45,6 +48,26 @@ def test_following_gives_the_module_that_the_search_gave(name, options, tmp_path
     result = shardfold.plan(module, "ring", **options) if options else shardfold.optimize(module, "ring", advice=False)
     result.save(tmp_path / "plan.json")
     assert str(followed(CASES / f"{name}.mlir", tmp_path / "plan.json")) == str(shardfold.export(module))
+
+
+def test_a_detour_by_the_users_constraint_is_kept(tmp_path):
+    def detour(x):
+        return constrain(constrain(constrain(constrain(x, "x,y"), "y,x"), "x,y"), "xy,") * 2
+
+    source = lower(detour, array((64, 64), "xy,"))
+    shardfold.plan(module := shardfold.load(source), "ring").save(tmp_path / "plan.json")
+    assert measure(followed(source, tmp_path / "plan.json")) == measure(shardfold.export(module))
+
+
+def test_a_program_that_is_one_island_stays_one_though_it_returns_a_scalar(tmp_path):
+    def loss(weights, x):
+        return functools.reduce(lambda x, weight: jnp.tanh(x @ weight), weights, x).sum()
+
+    source = lower(loss, [array((16384, 16384), ",xy", jnp.bfloat16)] * 4, array((8192, 16384), "xy", jnp.bfloat16))
+    result = shardfold.optimize(module := shardfold.load(source), "h100", advice=False)
+    assert result.record.is_one_island
+    result.save(tmp_path / "plan.json")
+    assert str(followed(source, tmp_path / "plan.json")) == str(shardfold.export(module))
 
 
 def test_where_nothing_gains_the_plan_is_to_propagate(tmp_path):

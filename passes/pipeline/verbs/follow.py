@@ -20,9 +20,9 @@ from shardfold.passes.planning.demands import drop_inner_annotations, satisfies
 from shardfold.passes.planning.explicit_axes import mark_as_rewritten
 from shardfold.passes.planning.meshes import declare_mesh, move_to_mesh
 from shardfold.passes.planning.planner import lower_plan
-from shardfold.passes.planning.saved.decisions import plan_of
+from shardfold.passes.planning.saved.decisions import WHOLE_PROGRAM, apply_decisions
 from shardfold.passes.planning.saved.listing import Line, listing_of
-from shardfold.passes.planning.saved.records import Boundary, PlanRecord
+from shardfold.passes.planning.saved.records import Boundary, Decision, PlanRecord
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.shardy.exporting.cleanup import erase_dead_ops
 from shardfold.passes.shardy.importing.calls import flatten_call_graph
@@ -55,9 +55,10 @@ def follow_module(
             mesh = set_boundary(graph, main, plan.mesh, plan.arguments, plan.results)
             flatten_call_graph(graph)
             decisions = {line.path: decision for line, (_, decision) in zip(lines, plan.ops) if any(decision)}
+            decisions |= {WHOLE_PROGRAM: Decision(is_island=True)} if plan.is_one_island else {}
             if any(decision.constants for decision in decisions.values()):
                 split_constants(graph)
-            rest = plan_of(decisions, graph, main, mesh).applied()
+            rest = apply_decisions(decisions, graph, main, mesh)
             erase_dead_ops(graph)
             rules.attach_user_rules(graph)
             if rest.islands:

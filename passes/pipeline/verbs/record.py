@@ -20,6 +20,7 @@ from shardfold.passes.pipeline.verbs.follow import set_boundary
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.explicit_axes import drop_type_constraints
 from shardfold.passes.planning.outcome import Figures, Outcome
+from shardfold.passes.planning.saved.decisions import WHOLE_PROGRAM
 from shardfold.passes.planning.saved.listing import listing_of
 from shardfold.passes.planning.saved.records import Boundary, Decision, PlanRecord, Promise
 from shardfold.passes.shardy.xla_view import import_inlined, propagate_as_xla
@@ -87,6 +88,7 @@ class Recorder:
             outcome.is_planned,
             *tensors,
             listed,
+            WHOLE_PROGRAM in outcome.decisions,
         )
 
 

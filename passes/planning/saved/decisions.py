@@ -1,4 +1,4 @@
-"""Reads a plan's decisions off the graph that holds it, and makes a plan of them again for another graph."""
+"""Reads a plan's decisions off the graph that holds it, and applies them to another graph of the program."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +16,9 @@ from shardfold.passes.planning.saved.records import Decision, Move
 
 Decisions = Mapping[Path, Decision]
 
+WHOLE_PROGRAM: Path = ()
+"""Has a decision if all of main is one island. Its `return` says so in a plan, but may have no line in the listing."""
+
 _MARKERS = frozenset({ops.RESHARD, ops.CONSTRAINT})
 
 
@@ -23,14 +26,19 @@ def decisions_in(graph: Graph, main: Function, islands: frozenset[Op]) -> Decisi
     """For a graph to which a plan has been applied, and whose islands are not yet written."""
     within_islands = islands.union(inner for op in islands for region in op.regions for inner in region.walk())
     constants: set[Value] = set()
-    decisions: dict[Path, Decision] = {}
+    is_one_island = main.body.ops[-1] in islands
+    decisions = {WHOLE_PROGRAM: Decision(is_island=True)} if is_one_island else {}
     for path, op in _with_paths(graph, main):
         signature = op.signature
         # Each user gets its own copy of these, in the layout that it wants.
         if signature.is_scalar_broadcast or (signature.may_be_constant and constants.issuperset(op.operands)):
             constants.update(op.results)
             continue
-        moves, made, needs_constants = [], [], op in within_islands or signature.name in ops.EDGE_OWNERS
+        moves, made, needs_constants = (
+            [],
+            [],
+            is_one_island or op in within_islands or signature.name in ops.EDGE_OWNERS,
+        )
         for index, operand in enumerate(op.operands):
             source, route = (
                 _route_to(op, operand, constants) if operand.op and operand.op.name in _MARKERS else (operand, ())
@@ -44,12 +52,12 @@ def decisions_in(graph: Graph, main: Function, islands: frozenset[Op]) -> Decisi
     return decisions
 
 
-def plan_of(decisions: Decisions, graph: Graph, main: Function, mesh: Mesh) -> Plan:
-    """For a graph whose calls are inlined, and which has no annotations left."""
+def apply_decisions(decisions: Decisions, graph: Graph, main: Function, mesh: Mesh) -> Plan:
+    """Edits a graph whose calls are inlined, and which has no annotations left. The islands are left to write."""
     sharding = functools.cache(functools.partial(Sharding.of_layout, mesh))
     shardings: dict[Value, Sharding] = {}
     routes: dict[Use, tuple[Waypoint, ...]] = {}
-    islands = []
+    islands = [main.body.ops[-1]] if WHOLE_PROGRAM in decisions else []
 
     def fitted(layout: Layout, value: Value) -> Sharding:
         if len(layout) != value.type.rank:
@@ -73,7 +81,10 @@ def plan_of(decisions: Decisions, graph: Graph, main: Function, mesh: Mesh) -> P
                 "the plan is damaged: this op lacks an operand or a loop that it names", op.location
             ) from None
         islands += [op] * decision.is_island
-    return Plan(mesh, shardings, routes, frozenset(islands))
+    # A step at a time: a whole route would be cut short where it returns to a layout, after a user's constraint.
+    for step in range(max(map(len, routes.values()), default=0)):
+        Plan(mesh, routes={use: (route[step],) for use, route in routes.items() if step < len(route)}).applied()
+    return Plan(mesh, shardings, islands=frozenset(islands)).applied()
 
 
 def _decided(decisions: Decisions, graph: Graph, main: Function) -> list[tuple[Op, Decision]]:

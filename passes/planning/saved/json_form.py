@@ -87,6 +87,7 @@ def _document(plan: PlanRecord) -> dict[str, Any]:
         },
         "arguments": list(map(_boundary, plan.arguments)),
         "results": list(map(_boundary, plan.results)),
+        **({"island": True} if plan.is_one_island else {}),
         "ops": [_op(line, decision) for line, decision in plan.ops],
     }
 
@@ -145,6 +146,7 @@ class _Reader:
             tuple(map(self._boundary, document["arguments"])),
             tuple(map(self._boundary, document["results"])),
             tuple((str(entry["op"]), self._decision(entry)) for entry in document["ops"]),
+            bool(document.get("island")),
             self._tracing(document["jax"]) if document["jax"] else None,
         )
 

@@ -65,6 +65,7 @@ class PlanRecord:
     arguments: tuple[Boundary, ...]
     results: tuple[Boundary, ...]
     ops: tuple[tuple[str, Decision], ...]  # by the lines of the program's listing
+    is_one_island: bool = False  # we partition all of the program
     tracing: Tracing | None = None
 
     @property
