@@ -107,6 +107,8 @@ def must_be_whole(site: Site, factor: int) -> bool:
         return False
     if site.signature.label in TOP_K or _is_opaque(site.signature):
         return True
+    if site.signature.name == CONVOLUTION and _is_grouped(site):
+        return True
     if kind == Kind.REDUCTION and site.signature.name == CONVOLUTION:
         return _is_on_dilated_input(site, factor)
     if kind == Kind.PERMUTATION and site.signature.name == UPDATE_SLICE:
@@ -123,6 +125,12 @@ def _is_opaque(signature: Signature) -> bool:
         return not signature.name.startswith(("stablehlo.", "chlo.", "mhlo.", "sdy.")) and "." in signature.name
     is_batched = "num_batch_dims" in signature.attributes.get("mhlo.frontend_attributes", ())
     return not (is_batched or signature.label in SHARDY_RULES or signature.label.startswith(_KNOWN_CALLS))
+
+
+def _is_grouped(site: Site) -> bool:
+    """And not depthwise, which XLA does split."""
+    features = stablehlo.ConvDimensionNumbers(site.signature.attributes["dimension_numbers"]).input_feature_dimension
+    return bool(1 < site.signature.get("feature_group_count", 1) < site.tensors[0].shape[features])
 
 
 def _is_on_dilated_input(site: Site, factor: int) -> bool:
