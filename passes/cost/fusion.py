@@ -212,6 +212,8 @@ class _Fuser:
             return False
         written, reads = piece.type.local_bytes, sum(users.values())
         read = written if role is Role.PICK else self._source_bytes(operands)
+        if piece.type.tensor.element == "i1" and read > written:  # a mask is kept, and not what it was made from
+            return False
         return (reads - 1) * read < (reads + 1) * written + _LAUNCH_BYTES
 
     def _read(
@@ -252,8 +254,8 @@ def _walks_alike(kernel: Kernel, piece: Piece) -> bool:
     """Whether the kernel's loop runs over as many elements as the piece has."""
     task = kernel.task
     walked = task.inputs[0] if kernel.role is Role.REDUCTION else task.outputs[0]
-    return kernel.role is not Role.UPDATE and math.isclose(_elements(walked), _elements(piece))
+    return kernel.role is not Role.UPDATE and math.isclose(elements_of(walked), elements_of(piece))
 
 
-def _elements(piece: Piece) -> float:
+def elements_of(piece: Piece) -> float:
     return piece.type.local_bytes / (piece.type.tensor.element_bytes or 1)

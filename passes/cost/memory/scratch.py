@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.axes import total_size
-from shardfold.passes.cost.fusion import FusedBody, Kernel, Role
+from shardfold.passes.cost.fusion import FusedBody, Kernel, Role, elements_of
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind, local_shape
-from shardfold.passes.partitioning.context import REDUCE_WINDOW, SELECT_AND_SCATTER
+from shardfold.passes.partitioning.context import REDUCE_WINDOW, SELECT_AND_SCATTER, Indexing
 from shardfold.passes.partitioning.sites import CONVOLUTION
 from shardfold.passes.partitioning.strategies.reduction import TOP_K
 from shardfold.passes.partitioning.trace import Compute, Piece, Reshard, Task
 
 SORT = "stablehlo.sort"
 _WINDOWS = (CONVOLUTION, REDUCE_WINDOW, SELECT_AND_SCATTER)
+_INDEX_BYTES = 4
 # XLA's figures for GPUs.
 _BLAS_WORKSPACE = 4 << 20
 _SLICING_BLAS_WORKSPACE = 32 << 20  # of a product that reads a dynamic slice in place
@@ -107,12 +108,28 @@ def _of_op(task: Compute, back_end: str) -> Scratch:
             stages.append(widening * target.type.local_bytes)
         if name == CONVOLUTION and back_end == "gpu":
             workspace = task.inputs[1].type.local_bytes  # in the library's order of dimensions
+        if name == SELECT_AND_SCATTER and back_end != "tpu":
+            # It becomes a scatter, at indices that a window picks. The CPU also stores those to pick from.
+            listed = elements_of(task.inputs[1]) + elements_of(source) * (back_end == "cpu")
+            workspace = _INDEX_BYTES * source.value.type.rank * listed
+    elif name == ops.SCATTER and back_end == "cpu":
+        workspace = _scatter_copies(task)
     elif name in ops.DOTS and back_end == "gpu":
         is_sliced = any(each.value.op and _is_dynamic_slice(each) for each in task.inputs)
         workspace = _SLICING_BLAS_WORKSPACE if is_sliced else _BLAS_WORKSPACE
     elif task.op.signature.label in TOP_K and (back_end != "cpu" or widening > 1):
-        workspace = 8 * source.type.local_bytes / source.type.tensor.element_bytes  # it sorts keys and indices
+        workspace = 2 * _INDEX_BYTES * elements_of(source)  # it sorts keys and indices
     return Scratch(tuple(stages), workspace)
+
+
+def _scatter_copies(task: Compute) -> float:
+    """The CPU scatters only with every index spelled out, and with the updates' windows innermost."""
+    indexing, count = Indexing.of(task.op.signature), len(task.outputs)
+    indices, updates = task.inputs[count], task.inputs[count + 1]
+    given, implied = len(indexing.indexed_dims), len(indexing.table_batch_dims)
+    spelled = _INDEX_BYTES * elements_of(indices) * (given + implied) / (given or 1) if implied else 0
+    is_in_order = all(dim >= updates.value.type.rank - len(indexing.window_dims) for dim in indexing.window_dims)
+    return spelled + (0 if is_in_order else updates.type.local_bytes)
 
 
 def _is_dynamic_slice(piece: Piece) -> bool:
