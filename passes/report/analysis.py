@@ -23,7 +23,9 @@ from shardfold.passes.report.records import (
     MemorySample,
     OpOrigin,
     ShardedValue,
+    Stretch,
     TensorGroup,
+    axes_text,
 )
 from shardfold.passes.report.remedies import with_remedies
 from shardfold.passes.shardy.exporting.reshards import layout_of
@@ -31,6 +33,7 @@ from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
 
 _MOST_MEMORY_SAMPLES = 600
+_MOST_STRETCHES = 600  # of each stream
 
 
 def analyze(
@@ -64,6 +67,7 @@ def analyze(
             collectives=tuple(_collectives(view)),
             tensors_at_peak=tuple(group for group, _ in at_peak),
             memory=tuple(_memory_samples(view)),
+            timeline=tuple(_timeline(view)),
             assumed_trips=trips,
             unbounded_loops=tuple(dict.fromkeys(map(view.origin, total.unbounded_loops))),
             capped_loops=tuple(dict.fromkeys(map(view.origin, filter(is_capped, graph.landmarks(ops.WHILE))))),
@@ -95,9 +99,10 @@ def _collectives(view: ProgramView) -> list[CollectiveGroup]:
                 sum(transfer.times for transfer in alike),
                 round(math.fsum(transfer.sent_bytes for transfer in alike)),
                 math.fsum(transfer.seconds for transfer in alike),
+                math.fsum(transfer.exposed_seconds for transfer in alike),
             )
         )
-    return sorted(groups, key=lambda group: (-group.seconds, -group.sent_bytes))
+    return sorted(groups, key=lambda group: (-group.exposed_seconds, -group.seconds, -group.sent_bytes))
 
 
 def _tensors_at_peak(view: ProgramView) -> list[tuple[TensorGroup, list[Value]]]:
@@ -118,6 +123,24 @@ def _tensors_at_peak(view: ProgramView) -> list[tuple[TensorGroup, list[Value]]]
             tensor = ShardedValue("", None, "", (), (), tensor.mesh, (), tensor.local_bytes, 1)
         groups.append((TensorGroup(origin, tensor, len(alike)), values))
     return sorted(groups, key=lambda entry: -entry[0].held_bytes)
+
+
+def _timeline(view: ProgramView) -> list[Stretch]:
+    least, stretches = view.total.step_seconds / _MOST_STRETCHES or 1, []
+    for spans in grouped(view.total.timeline(), lambda span: (span.transfer is None, span.start // least)):
+        longest = max(spans, key=lambda span: span.seconds)
+        sent = longest.transfer.collective if longest.transfer else None
+        stretches.append(
+            Stretch(
+                spans[0].start,
+                math.fsum(span.seconds for span in spans),
+                math.fsum(span.exposed_seconds for span in spans),
+                f"{sent.kind} over {axes_text(sent.axes)}" if sent else None,
+                view.origin(longest.op),
+                len(spans),
+            )
+        )
+    return stretches
 
 
 def _memory_samples(view: ProgramView) -> list[MemorySample]:

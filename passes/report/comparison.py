@@ -13,6 +13,7 @@ class Change(NamedTuple):
     times: int
     sent_bytes: int
     seconds: float
+    exposed_seconds: float
 
 
 def changes(costs: Assessment, baseline: Assessment) -> list[Change]:
@@ -34,6 +35,7 @@ def changes(costs: Assessment, baseline: Assessment) -> list[Change]:
             sum(sign * group.times for sign, group in alike),
             sum(sign * group.sent_bytes for sign, group in alike),
             sum(sign * group.seconds for sign, group in alike),
+            sum(sign * group.exposed_seconds for sign, group in alike),
         )
         for alike in grouped(signed, likeness)
     ]

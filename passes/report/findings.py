@@ -33,7 +33,7 @@ AtPeak = Sequence[tuple[TensorGroup, Sequence[Value]]]
 
 
 def find_all(view: ProgramView, at_peak: AtPeak, annotated: Mapping[Value, Layout]) -> list[Lead]:
-    """Those that cost time, dearest first, and then those that cost only memory.
+    """Those that cost time, most exposed first, and then those that cost only memory.
 
     `annotated` has the layouts that the user gave to the program's arguments.
     """
@@ -51,15 +51,19 @@ def find_all(view: ProgramView, at_peak: AtPeak, annotated: Mapping[Value, Layou
     def matters(finding: Finding) -> bool:
         return finding.kind in _ALWAYS_REPORTED or finding.wasted_memory_bytes > 0 or finding.seconds > least
 
-    def rank(finding: Finding) -> tuple[float, int, int]:
-        return -finding.seconds, -finding.wasted_memory_bytes, list(FindingKind).index(finding.kind)
+    def rank(finding: Finding) -> tuple[float, float, int, int]:
+        kind = list(FindingKind).index(finding.kind)
+        return -finding.exposed_seconds, -finding.seconds, -finding.wasted_memory_bytes, kind
 
     return sorted((lead for lead in leads if matters(lead.finding)), key=lambda lead: rank(lead.finding))
 
 
 def _priced(finding: Finding, transfers: Sequence[Transfer]) -> Finding:
-    sent_bytes = round(math.fsum(transfer.sent_bytes for transfer in transfers))
-    return finding._replace(seconds=math.fsum(transfer.seconds for transfer in transfers), sent_bytes=sent_bytes)
+    return finding._replace(
+        seconds=math.fsum(transfer.seconds for transfer in transfers),
+        exposed_seconds=math.fsum(transfer.exposed_seconds for transfer in transfers),
+        sent_bytes=round(math.fsum(transfer.sent_bytes for transfer in transfers)),
+    )
 
 
 def _missing_rules(view: ProgramView) -> Iterator[Finding]:
@@ -186,7 +190,9 @@ def _repeated_compute(view: ProgramView) -> Iterator[Lead]:
             f" {layout_text(result.layout)}. Put the axis on a batch or feature dimension."
         )
         seconds = math.fsum(entry[1] for entry in same_axes)
-        finding = Finding(FindingKind.REPEATED_COMPUTE, title, detail, origin, result, count, seconds)
+        finding = Finding(
+            FindingKind.REPEATED_COMPUTE, title, detail, origin, result, count, seconds, exposed_seconds=seconds
+        )
         yield Lead(finding, values, split_further(view, values[0]))
 
 

@@ -30,6 +30,7 @@ def json_form(costs: Assessment, baseline: Assessment | None = None) -> Json:
                 **_tensor(finding.tensor),
                 "count": finding.count_in_program,
                 "seconds": _rounded(finding.seconds),
+                "exposed_seconds": _rounded(finding.exposed_seconds),
                 "sent_bytes": finding.sent_bytes,
                 "wasted_memory_bytes": finding.wasted_memory_bytes,
                 "remedy": finding.remedy and _remedy(finding.remedy),
@@ -41,6 +42,7 @@ def json_form(costs: Assessment, baseline: Assessment | None = None) -> Json:
                 **_collective(group),
                 "count": group.count_in_program,
                 **_price(group.times, group.sent_bytes, group.seconds),
+                "exposed_seconds": _rounded(group.exposed_seconds),
             }
             for group in costs.collectives
         ],
@@ -57,7 +59,10 @@ def json_form(costs: Assessment, baseline: Assessment | None = None) -> Json:
         ],
     }
     if baseline:
-        differing = [{**_collective(example), **_price(*price)} for example, *price in changes(costs, baseline)]
+        differing = [
+            {**_collective(example), **_price(times, sent, seconds), "exposed_seconds": _rounded(exposed)}
+            for example, times, sent, seconds, exposed in changes(costs, baseline)
+        ]
         form["against"] = {**_totals(baseline), "changes": differing}
     return form
 
@@ -72,6 +77,7 @@ def _totals(costs: Assessment) -> Json:
         "step_seconds": _rounded(costs.step_seconds),
         "compute_seconds": _rounded(costs.compute_seconds),
         "communication_seconds": _rounded(costs.communication_seconds),
+        "exposed_seconds": _rounded(costs.exposed_seconds),
         **({"compiled": _compiled(costs.compiled)} if costs.compiled else {}),
     }
 

@@ -64,6 +64,7 @@ class CollectiveGroup(NamedTuple):
     times: int  # all runs of all of them
     sent_bytes: int
     seconds: float
+    exposed_seconds: float
 
 
 class TensorGroup(NamedTuple):
@@ -116,6 +117,7 @@ class Finding(NamedTuple):
     sent_bytes: int = 0
     wasted_memory_bytes: int = 0
     remedy: Remedy | None = None
+    exposed_seconds: float = 0  # the part of its seconds that lengthens the step
 
 
 class MemorySample(NamedTuple):
@@ -124,6 +126,17 @@ class MemorySample(NamedTuple):
     step: int
     held_bytes: int
     origin: OpOrigin
+
+
+class Stretch(NamedTuple):
+    """Kernels, or collectives, that start at about the same time. It is named after the longest."""
+
+    start_seconds: float
+    seconds: float
+    exposed_seconds: float  # at its end
+    collective: str | None  # such as "all-gather over data"; None for kernels
+    origin: OpOrigin
+    members: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,6 +157,7 @@ class Assessment:
     collectives: tuple[CollectiveGroup, ...]
     tensors_at_peak: tuple[TensorGroup, ...]
     memory: tuple[MemorySample, ...]  # in program order
+    timeline: tuple[Stretch, ...]  # by start
     assumed_trips: int
     unbounded_loops: tuple[OpOrigin, ...]
     capped_loops: tuple[OpOrigin, ...]  # that may stop early, and were counted at their cap

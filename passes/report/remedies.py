@@ -25,7 +25,7 @@ _TOLERATED_SLOWDOWN = 0.01  # of the step, for a remedy that saves memory
 
 def with_remedies(view: ProgramView, program: Sequence[Op], leads: Sequence[Lead]) -> list[Finding]:
     """`program` has the graph's ops as they were after inlining: a position there holds for any graph of the module."""
-    is_dear = any(lead.finding.seconds >= _ALWAYS_TRIED_SHARE * view.total.step_seconds for lead in leads)
+    is_dear = any(lead.finding.exposed_seconds >= _ALWAYS_TRIED_SHARE * view.total.step_seconds for lead in leads)
     trials_left = max(int(is_dear), min(_MOST_TRIALS, _WORK // (len(program) or 1)))
     positions = {op: position for position, op in enumerate(program)}
     findings = []
@@ -86,6 +86,6 @@ def _settles(view: ProgramView, finding: Finding, remedy: Remedy) -> bool:
     total = view.total
     if finding.seconds:
         room = max(0, total.hardware.memory - total.memory.peak_bytes)
-        return remedy.saved_seconds >= _LEAST_SHARE * finding.seconds and -remedy.saved_memory_bytes <= room
+        return remedy.saved_seconds >= _LEAST_SHARE * finding.exposed_seconds > 0 and -remedy.saved_memory_bytes <= room
     is_leaner = remedy.saved_memory_bytes >= _LEAST_SHARE * finding.wasted_memory_bytes > 0
     return is_leaner and -remedy.saved_seconds <= _TOLERATED_SLOWDOWN * total.step_seconds

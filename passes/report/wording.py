@@ -16,6 +16,7 @@ from shardfold.passes.report.records import (
     OpOrigin,
     Remedy,
     ShardedValue,
+    Stretch,
     axes_text,
     layout_text,
 )
@@ -68,6 +69,8 @@ def totals(costs: Assessment, baseline: Assessment | None) -> list[Total]:
         return Total(label, written(amount), f"{words} of {baseline.name or 'the other module'}", change)
 
     shares = f"{format_seconds(costs.compute_seconds)} compute + {format_seconds(costs.exposed_seconds)} collectives"
+    if hidden := _hidden(costs.communication_seconds, costs.exposed_seconds):
+        shares = f"{shares.removesuffix('collectives')}exposed collectives; {hidden}"
     runs = sum(group.times for group in costs.collectives)
     capacity = f"of {format_bytes(costs.hardware.memory)}, " if math.isfinite(costs.hardware.memory) else ""
     peak = f"{capacity}at {origin_text(costs.peak.origin)}" if costs.peak else ""
@@ -75,7 +78,7 @@ def totals(costs: Assessment, baseline: Assessment | None) -> list[Total]:
     return [
         total("Modelled step time", "step_seconds", format_seconds, shares),
         total("Sent", "sent_bytes", format_bytes, f"in {counted(runs, 'collective')}"),
-        total("Compute", "flops", format_flops, "in dots and convolutions"),
+        total("Compute", "flops", format_flops, "in products and attention kernels"),
         total("Peak memory", "peak_memory_bytes", format_bytes, peak),
         *([on_host] if costs.host_memory_bytes or (baseline and baseline.host_memory_bytes) else []),
         *_compiled_totals(costs, baseline),
@@ -185,13 +188,27 @@ def finding_place(finding: Finding) -> str:
 
 def finding_price(finding: Finding, costs: Assessment) -> str:
     parts = []
-    if finding.seconds:
-        parts.append(f"{format_seconds(finding.seconds)}, {finding.seconds / costs.step_seconds:.0%} of the step")
+    if exposed := finding.exposed_seconds:
+        parts.append(f"{format_seconds(exposed)}, {exposed / costs.step_seconds:.0%} of the step")
+    if hidden := _hidden(finding.seconds, finding.exposed_seconds):
+        parts.append(hidden)
     if finding.sent_bytes:
         parts.append(f"{format_bytes(finding.sent_bytes)} sent")
     if finding.wasted_memory_bytes:
         parts.append(f"{format_bytes(finding.wasted_memory_bytes)} of memory")
     return "; ".join(parts)
+
+
+def _hidden(seconds: float, exposed: float) -> str:
+    is_any = seconds - exposed > _LEAST_CHANGE * seconds
+    return f"{format_seconds(seconds - exposed)} hidden behind compute" if is_any else ""
+
+
+def stretch_text(stretch: Stretch) -> str:
+    what = f"{stretch.collective} for " if stretch.collective else ""
+    others = f", and {stretch.members - 1:,} shorter" if stretch.members > 1 else ""
+    exposed = f", {format_seconds(stretch.exposed_seconds)} of it exposed" if stretch.collective else ""
+    return f"{format_seconds(stretch.seconds)}{exposed}: {what}{origin_text(stretch.origin)}{others}"
 
 
 def remedy_text(remedy: Remedy) -> str:
@@ -217,9 +234,12 @@ def explain_command(finding: Finding, costs: Assessment) -> str:
 
 def tables(costs: Assessment, baseline: Assessment | None) -> list[Table]:
     """Those that have rows."""
-    header = ("Time", "Sent", "Runs", "Collective", "Over", "Cause", "Tensor", "Layout", "Op", "Source")
+    header = ("Exposed", "Time", "Sent", "Runs", "Collective", "Over", "Cause", "Tensor", "Layout", "Op", "Source")
     differing = [_collective_row(*change, signed=True) for change in changes(costs, baseline)] if baseline else []
-    collectives = [_collective_row(group, group.times, group.sent_bytes, group.seconds) for group in costs.collectives]
+    collectives = [
+        _collective_row(group, group.times, group.sent_bytes, group.seconds, group.exposed_seconds)
+        for group in costs.collectives
+    ]
     tensors = [
         Row(
             (
@@ -254,9 +274,15 @@ def _manual(tensor: ShardedValue) -> str:
     return " in a shard_map" if tensor.manual_axes else ""
 
 
-def _collective_row(group: CollectiveGroup, times: int, sent_bytes: int, seconds: float, signed: bool = False) -> Row:
-    plus = "+" if signed and times > 0 else ""
-    figures = ((format_seconds(seconds), seconds), (format_bytes(sent_bytes), sent_bytes), (f"{times:,}", times))
+def _collective_row(
+    group: CollectiveGroup, times: int, sent_bytes: int, seconds: float, exposed: float, signed: bool = False
+) -> Row:
+    plus = "+" if signed else ""
+    figures = [(format_seconds(each), each) for each in (exposed, seconds)]
+    figures += [(format_bytes(sent_bytes), sent_bytes), (f"{times:,}", times)]
     move = " -> ".join(map(layout_text, dict.fromkeys((group.tensor.layout, group.target)))) + _manual(group.tensor)
     words = (group.kind.value, axes_text(group.axes), group.cause.value, group.tensor.type, move, group.origin.op)
-    return Row((*(Figure(plus + text, amount) for text, amount in figures), *words, _line(group.origin)), group.tensor)
+    return Row(
+        (*(Figure(plus * (amount > 0) + text, amount) for text, amount in figures), *words, _line(group.origin)),
+        group.tensor,
+    )

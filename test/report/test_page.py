@@ -10,6 +10,7 @@ import subprocess
 import jax
 import pytest
 
+import shardfold
 from benchmarks.harness import CORPUS
 from support.hostile_names import HOSTILE_MODULE, MARKUP
 from support.jax_programs import MESH, array, lower, spec
@@ -73,11 +74,11 @@ def test_sorting_plot_and_choice_of_tensor(tmp_path):
           const cells = [...table.tBodies[0].rows].map((row) => row.cells[column]);
           return cells.map((cell) => cell.dataset.amount ?? cell.innerText);
         };
-        const seen = { down: sortedBy(1), up: sortedBy(1), kinds: sortedBy(3), peak: text("#memory-readout") };
+        const seen = { down: sortedBy(2), up: sortedBy(2), kinds: sortedBy(4), peak: text("#memory-readout") };
         point("#memory", 0, 0.5);
         table.tBodies[0].rows[0].click();
         return { ...seen, start: text("#memory-readout"), finding: text("summary"), header: text("header"),
-          chosen: text("option:checked"), clicked: table.tBodies[0].rows[0].cells[6].innerText,
+          chosen: text("option:checked"), clicked: table.tBodies[0].rows[0].cells[7].innerText,
           fetched: all("[src], [href]").length + performance.getEntriesByType("resource").length };
         """,
     )
@@ -90,6 +91,23 @@ def test_sorting_plot_and_choice_of_tensor(tmp_path):
     assert " kB at " in seen["start"]
     assert seen["clicked"] in seen["chosen"]
     assert seen["fetched"] == 0
+
+
+def test_the_timeline_marks_exposed_collectives(tmp_path):
+    seen = visit(
+        tmp_path,
+        TIED_EMBEDDING,
+        """
+        const width = (kind) => all(`#timeline .${kind}`).reduce((sum, bar) => sum + bar.width.baseVal.value, 0);
+        const resting = text("#timeline-readout");
+        point("#timeline", 0.5, 0.1);
+        return { resting, above: text("#timeline-readout"), share: width("exposed") / (width("exposed") + width("kernel")) };
+        """,
+    )
+    report = shardfold.report(TIED_EMBEDDING)
+    assert seen["share"] == pytest.approx(report.exposed_seconds / report.step_seconds, rel=1e-3)
+    assert "of it exposed: all-" in seen["resting"]
+    assert "exposed" not in seen["above"]
 
 
 def test_picture_of_a_large_mesh(tmp_path):
@@ -130,7 +148,7 @@ def test_keyboard_and_scrolling(tmp_path):
         scroller.style.maxHeight = "80px";
         table.querySelector("[tabindex]").focus();
         ["ArrowDown", "ArrowDown", "ArrowUp", "Enter"].forEach(press);
-        const seen = { chosen: text("option:checked"), second: rows[1].cells[6].innerText };
+        const seen = { chosen: text("option:checked"), second: rows[1].cells[7].innerText };
         press("End");
         seen.scrolled = [scroller.scrollTop > 0];
         table.tHead.rows[0].cells[1].click();

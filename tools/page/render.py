@@ -35,6 +35,17 @@ def render_page(costs: Assessment, baseline: Assessment | None, budgets: Sequenc
         "memory": [
             [step, held, format_bytes(held), wording.origin_text(origin)] for step, held, origin in costs.memory
         ],
+        "timeline": [
+            {
+                "start": each.start_seconds,
+                "seconds": each.seconds,
+                "exposed": each.exposed_seconds,
+                "isCollective": each.collective is not None,
+                "text": wording.stretch_text(each),
+            }
+            for each in costs.timeline
+        ],
+        "step": costs.step_seconds,
         "limits": _memory_limits(costs, budgets),
         "tensors": list(map(_drawing, numbers)),
     }

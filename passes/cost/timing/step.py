@@ -119,7 +119,7 @@ class OverlappedTiming(Timing):
         links_free = wait = 0.0  # the device waits once the kernels beside the collective have run
         for job in order:
             seconds, op = job.seconds * times, (job.kernel.product or job.kernel.task).op
-            if job.transfers or now + wait >= links_free * (1 - 1e-12):
+            if job.transfers or now + wait >= links_free * (1 - 1e-9):
                 now, wait = now + wait, 0
             if job.transfers:
                 links_free, wait = now + seconds, job.exposed * times

@@ -15,7 +15,7 @@ from shardfold.dialect.sharding import Layout
 from shardfold.dialect.signature import Signature
 from shardfold.passes.partitioning.cheapest import axes_by_factor
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
-from shardfold.passes.partitioning.context import GATHER
+from shardfold.passes.partitioning.context import GATHER, Indexing
 from shardfold.passes.partitioning.profiles import CPU, Profile
 from shardfold.passes.partitioning.router import Route
 from shardfold.passes.partitioning.sites import CONTRACTIONS, CONVOLUTION, Site
@@ -51,7 +51,10 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh, profile: Profil
     held = axes_by_factor(site, layouts, mesh)
     operands = range(site.rule.operand_count)
     waypoints: list[list[Assignment]] = [[] for _ in operands]
-    if site.signature.name in ops.DOTS or site.signature.name == CONVOLUTION:
+    assignment: Assignment
+    if site.signature.name == CONVOLUTION and _is_gathered_for_groups(site, held, mesh):
+        assignment = _follow(site, held, [])
+    elif site.signature.name in ops.DOTS or site.signature.name == CONVOLUTION:
         kept = [{f: () if must_be_whole(site, f) else axes for f, axes in each.items()} for each in held]
         assignment, waypoints = split_contraction(site, kept, mesh)
     elif site.signature.name in (GATHER, ops.SCATTER):
@@ -61,8 +64,11 @@ def partition(site: Site, layouts: Sequence[Layout], mesh: Mesh, profile: Profil
         assignment = min(choices, key=lambda choice: _sent_bytes(site, xla_strategy(site, choice), layouts, mesh))
     elif profile.gathers_narrow and _shrinks_before_resharding(site):
         assignment = _follow(site, held, [0])
-    else:
-        assignment = _follow(site, held, _leaders(site, layouts, held))
+    elif leaders := _leaders(site, layouts, held):
+        assignment = _follow(site, held, leaders)
+    else:  # a reshape that neither side can lead keeps the axes on which they agree
+        agreed = {f: axes for f, axes in held[0].items() if held[-1].get(f) == axes} if held else {}
+        assignment = _follow(site, [agreed if site.signature.name == ops.RESHAPE else {}], [0])
     strategy = xla_strategy(site, assignment)
     routes = [[*(site.layout(each, slot) for each in waypoints[slot]), strategy.layouts[slot]] for slot in operands]
     return Partitioning(strategy, routes)
@@ -72,6 +78,21 @@ def natural_results(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[L
     """For each operand, the result's layout if that operand has its way, and the others fill in."""
     held, operands = axes_by_factor(site, layouts, mesh), range(site.rule.operand_count)
     return [site.layout(_follow(site, held, [leader, *operands]), -1) for leader in operands]
+
+
+def _is_gathered_for_groups(site: Site, held: list[dict[int, Axes]], mesh: Mesh) -> bool:
+    """XLA splits a grouped convolution only if it is depthwise, or if each device has whole groups of its own."""
+    numbers = stablehlo.ConvDimensionNumbers(site.signature.attributes["dimension_numbers"])
+    grouped = {
+        "feature_group_count": numbers.input_feature_dimension,
+        "batch_group_count": numbers.input_batch_dimension,
+    }
+    for key, dim in grouped.items():
+        if (count := site.signature.get(key, 1)) > 1:
+            sizes = site.tensors[0].shape[dim], site.tensors[1].shape[numbers.kernel_output_feature_dimension]
+            tiles = {total_size(each.get(site.rule.mappings[0][dim][0], ())) for each in held[:2]}
+            return sizes != (count, count) and tiles != {mesh.device_count}
+    return False
 
 
 def _ways_to_index(site: Site, held: list[dict[int, Axes]]) -> list[dict[int, Axes]]:
@@ -115,7 +136,20 @@ def must_be_whole(site: Site, factor: int) -> bool:
         # A single row lands on one device, which alone writes it.
         dim = site.factors_of(0).index(factor) if factor in site.factors_of(0) else None
         return dim is None or site.tensors[1].shape[dim] > 1
+    if kind == Kind.NEED_REPLICATION and site.signature.name == ops.SCATTER:
+        return not _takes_one_row(site, factor)
     return kind == Kind.NEED_REPLICATION or (kind == Kind.PERMUTATION and site.signature.name == ops.CONCATENATE)
+
+
+def _takes_one_row(scatter: Site, factor: int) -> bool:
+    """Whether it is an indexed dimension of the table, along which a window has size 1."""
+    indexing, updates = Indexing.of(scatter.signature), scatter.tensors[scatter.rule.operand_count - 1].shape
+    dropped = {*indexing.collapsed_dims, *indexing.table_batch_dims}
+    windowed = [(dim, members) for dim, members in enumerate(scatter.rule.mappings[0]) if dim not in dropped]
+    return any(
+        factor in members and dim in indexing.indexed_dims and updates[window] == 1
+        for (dim, members), window in zip(windowed, indexing.window_dims)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
