@@ -140,11 +140,14 @@ class ManualComputation(Op):
     manual_axes: tuple[str, ...]
 
     def global_in_shardings(self) -> list[Sharding]:
+        return self.global_shardings([argument.sharding for argument in self.regions[0].arguments])
+
+    def global_shardings(self, of_arguments: list[Sharding | None]) -> list[Sharding]:
         return [
             declared
-            if argument.sharding is None or argument.sharding is declared.local(self.manual_axes)
-            else argument.sharding.global_like(declared, self.manual_axes)
-            for argument, declared in zip(self.regions[0].arguments, self.in_shardings)
+            if local is None or local is declared.local(self.manual_axes)
+            else local.global_like(declared, self.manual_axes)
+            for local, declared in zip(of_arguments, self.in_shardings)
         ]
 
 

@@ -4,9 +4,10 @@ A field's first type is the one that a command line gives.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Union
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, Union
 
 from shardfold.dialect.rules.user import UserRules
 from shardfold.passes.pipeline.declaration import option
@@ -32,6 +33,10 @@ class SearchOptions:
     trips: int = option(1, "How often a loop runs whose bound is known only at run time.")
     rules: str | UserRules = option(None, "Rules for custom calls and other ops, as for propagate.", metavar="FILE")
     compile: bool = option(False, "Compile for that hardware, and keep the rewrite only if it fits and wins there.")
+
+    def alternatives(self) -> list[Self]:
+        """These options, once for each cluster that they name."""
+        return [self]
 
     def setting(self) -> "Setting":
         """Checks and converts them. The cost model is imported only now, as it is slow to load."""
@@ -60,5 +65,22 @@ class PlanOptions(SearchOptions):
     mesh: str | Mapping[str, int] | None = option(
         None, "The mesh to plan for. The default is the module's own.", metavar="data=8,model=4"
     )
-    devices: int | None = option(None, "In place of a mesh: choose its shape too.")
+    devices: str | int | Sequence[int] | None = option(
+        None,
+        "In place of a mesh: choose its shape too. Of several counts, or of several chips as the hardware, it takes"
+        " the fewest that fit.",
+        metavar="N[,N...]",
+    )
     ignore_annotations: bool = option(False, "Plan as if the module had none.")
+
+    def alternatives(self) -> list[Self]:
+        counts = [int(n) if isinstance(n, str) and re.fullmatch("[0-9]{1,12}", n) else n for n in _listed(self.devices)]
+        is_file = isinstance(self.hardware, str) and os.path.isfile(self.hardware)  # noqa: PTH113  (never raises)
+        chips = [self.hardware] if is_file else _listed(self.hardware)
+        return [replace(self, hardware=chip, devices=count) for chip in chips for count in counts]
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [each.strip() for each in value.split(",")]
+    return list(value) if isinstance(value, list | tuple | range) and value else [value]

@@ -2,11 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from shardfold.dialect import ops
-from shardfold.dialect.factors import Rule, identity_rule
+from shardfold.dialect.axes import total_size
+from shardfold.dialect.factors import Factor, Rule, identity_rule
 from shardfold.dialect.mesh import Mesh
-from shardfold.dialect.sharding import Sharding
+from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.dialect.value_type import ValueType
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
@@ -18,14 +20,27 @@ from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.sites import Site, merged_site, site_of, tensor_of
 from shardfold.passes.partitioning.xla.shifts import shift_of
 from shardfold.passes.planning.demands import Demands
+from shardfold.passes.planning.manual import is_open
 
 _HOLDER = Signature("holder", ())
+
+
+_NO_AXES: frozenset[str] = frozenset()
+
+
+class Crossing(NamedTuple):
+    """Of a value into or out of a manual computation. Slot 0 is the block inside, and slot 1 the tensor outside."""
+
+    manual: Layout  # on the factors that follow the block's own
+    barred_outside: frozenset[str]
 
 
 class Choice:
     """How to split one op; or, without an op, the layout in which an argument, a loop or the like holds a value."""
 
     __slots__ = (
+        "barred",
+        "crossing",
         "demand",
         "fold",
         "inputs",
@@ -43,6 +58,8 @@ class Choice:
     def __init__(self, site: Site, op: Op | None, times: int, demand: Sharding | None = None) -> None:
         self.site, self.op, self.times, self.demand = site, op, times, demand
         self.value: Value | None = None  # that it holds, if it has no op
+        self.barred = _NO_AXES  # the manual axes around it
+        self.crossing: Crossing | None = None
         self.is_boundary = False  # an input or output of the program, where frameworks cannot spell sub-axes
         self.is_key = False  # a boundary whose last dimension JAX may hide, and so cannot split
         self.inputs: list[Delivery] = []
@@ -94,13 +111,14 @@ class Choices:
         self._sites: dict[object, Site] = {}
         self._as_it_is = Plan(Mesh(None, ()))
         self._constants: set[Value] = set()
+        self._barred = _NO_AXES
         self._visit_main(main)
 
     def holder(self, value: Value, times: int, demand: Sharding | None = None) -> Choice:
         type = value.type
         site = self._sites.get(type) or Site(_HOLDER, identity_rule(type.shape, 0), (tensor_of(type),))
         choice = Choice(self._sites.setdefault(type, site), None, times, demand)
-        choice.value = value
+        choice.value, choice.barred = value, self._barred
         return choice
 
     def site(self, op: Op) -> Site:
@@ -183,6 +201,7 @@ class Choices:
                 constants.update(results)
             else:
                 choice = Choice(self.site(op), op, times)
+                choice.barred = self._barred
                 self.all.append(choice)
                 for index in tensors:
                     self._deliver(op, index, choice, index, times)
@@ -195,9 +214,36 @@ class Choices:
         self._feed(op, [self._add_holder(v, times, s) if _is_splittable(v) else None for v, s in inputs], times)
         self._hold(op.results, times)
 
+    def _visit_manual(self, op: ManualComputation, times: int) -> None:
+        """Its body is planned on the axes that it leaves free."""
+        body, outside = op.regions[0], self._barred
+        self._barred = outside.union(op.manual_axes)
+
+        def cross(inner: Value, outer: Value, declared: Sharding, made: Value, user: Op, index: int) -> None:
+            if not _is_splittable(outer):
+                return
+            manual = declared.without(lambda axis: axis.name not in op.manual_axes or axis.size == 1).layout
+            demand = self.demands[made].local(op.manual_axes) if made in self.demands else None
+            choice = self._add_holder(inner, times)
+            choice.site, choice.crossing = _crossing_site(inner, outer, manual), Crossing(manual, outside)
+            choice.demand, choice.is_one_layout = None if demand and demand.is_uninformative else demand, False
+            self._deliver(user, index, choice, int(made is inner), times)
+            choice.outputs.append(self.flows.setdefault(made, Flow(made, choice, int(made is outer), times)))
+
+        for index, (argument, operand, declared) in enumerate(zip(body.arguments, op.operands, op.in_shardings)):
+            cross(argument, operand, declared, argument, op, index)
+        self._visit(body, times)
+        for returned, result in zip(body.returned, op.results):
+            if result.sharding:
+                cross(returned, result, result.sharding, result, body.ops[-1], result.index)
+        self._barred = outside
+
     def _visit_regions(self, op: Op, times: int) -> None:
         if isinstance(op, ManualComputation):
-            self._visit_fixed(op, op.global_in_shardings(), times)
+            if is_open(op):
+                self._visit_manual(op, times)
+            else:
+                self._visit_fixed(op, op.global_in_shardings(), times)
             return
         blocks = [op.callee.body] if isinstance(op, Call) else op.regions
         times *= op.signature.get(RUN_SHARE, 1)
@@ -217,6 +263,14 @@ class Choices:
                 self._finish(op.callee, results, times)
             elif op.name != ops.WHILE or block is blocks[1]:
                 self._feed(block.ops[-1], results, times)
+
+
+def _crossing_site(inner: Value, outer: Value, manual: Layout) -> Site:
+    rule, rank = identity_rule(inner.type.shape, 0), inner.type.rank
+    factors = (*rule.factors, *(Factor(total_size(axes)) for axes in manual))
+    outside = tuple((rank + dim, dim) if axes else (dim,) for dim, axes in enumerate(manual))
+    rule = rule._replace(factors=factors, mappings=(*rule.mappings, outside))
+    return Site(_HOLDER, rule, (tensor_of(inner.type), tensor_of(outer.type)))
 
 
 def _is_identity(rule: Rule) -> bool:

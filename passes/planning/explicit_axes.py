@@ -8,7 +8,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir
 from shardfold.passes.graph.editing import Edits, replace_uses
 from shardfold.passes.graph.nodes import Graph, Op, Value
-from shardfold.passes.planning.demands import has_own_partitioner, is_manual
+from shardfold.passes.planning.manual import has_own_partitioner, is_manual
 from shardfold.passes.shardy.xla_view import inline_calls
 
 HINT_SCOPE = "shardfold_hint"

@@ -61,7 +61,7 @@ class _Folder:
             site = choice.site
             if id(site) not in by_site:
                 by_site[id(site)] = numbers.setdefault((site.signature.label, site.rule, site.tensors), len(numbers))
-            key = (by_site[id(site)], choice.demand, choice.is_boundary)
+            key = (by_site[id(site)], choice.demand, choice.is_boundary, choice.barred, choice.crossing)
             self.labels[choice] = numbers.setdefault(key, len(numbers))
 
     def best_from(self, seeds: list[Choice]) -> Repetition | None:

@@ -55,7 +55,11 @@ class Labels:
         self.assignments = [self._assignments_of(members) for members in variables.members]
 
     def _assignments_of(self, members: list[Choice]) -> list[Assignment]:
-        site, demand = members[0].site, members[0].demand
+        found, crossing = self._free_assignments(members), members[0].crossing
+        return [each + crossing.manual for each in found] if crossing else found
+
+    def _free_assignments(self, members: list[Choice]) -> list[Assignment]:
+        site, demand, barred = members[0].site, members[0].demand, members[0].barred
         if demand and demand.is_closed:
             return self._assignment_lists.setdefault(demand, [demand.layout])
         is_boundary = any(choice.is_boundary for choice in members)
@@ -64,12 +68,14 @@ class Labels:
             sizes = (*sizes[:-1], 1)
         compound = tuple(members for mapping in site.rule.mappings for members in mapping if len(members) > 1)
         may_pad = not (compound or is_boundary or site.signature.name == ops.RESHAPE)
-        start = self.window.start[members[0].variable] if self.window else ((),) * len(sizes)
-        key = (sizes, compound and site.rule, demand, is_boundary, may_pad, start)
+        if members[0].crossing:
+            sizes, compound = site.tensors[0].shape, ()
+        start = self.window.start[members[0].variable][: len(sizes)] if self.window else ((),) * len(sizes)
+        key = (sizes, compound and site.rule, demand, is_boundary, may_pad, start, barred)
         if key not in self._assignment_lists:
             # What propagation gives is not always among the labels.
             for each in (start, ((),) * len(sizes)):
-                found = self._assignments(each, sizes, self.uneven if may_pad else set())
+                found = self._assignments(each, barred, sizes, self.uneven if may_pad else set())
                 if compound:
                     found = [assignment for assignment in found if site.is_expressible(assignment)]
                 if is_boundary:
@@ -94,10 +100,11 @@ class Labels:
         return tuple(_splittable_size(site, factor) if can_split(factor) else 1 for factor in factors)
 
     def _assignments(
-        self, start: Arrangement, sizes: tuple[int, ...], uneven: set[tuple[int, int]]
+        self, start: Arrangement, barred: frozenset[str], sizes: tuple[int, ...], uneven: set[tuple[int, int]]
     ) -> list[Assignment]:
         part_sizes = self.parts.sizes
-        moving = self.window.moving if self.window else range(len(part_sizes))
+        offered = self.window.moving if self.window else range(len(part_sizes))
+        moving = [part for part in offered if self.parts.parts[part].name not in barred]
         staying = tuple(tuple(part for part in held if part not in moving) for held in start)
         factors = [factor for factor, size in enumerate(sizes) if size > 1]
 

@@ -1,11 +1,12 @@
 """The meshes that `plan` tries, and how a module moves to one."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
 
-from shardfold.dialect import ops
 from shardfold.dialect.attributes import mesh_attribute, stablehlo_mesh_attribute
+from shardfold.dialect.axes import Axis
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.dialect.mesh import Mesh
@@ -13,11 +14,17 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.graph.functions import SymbolNamer
 from shardfold.passes.graph.limits import MAX_DEVICES
-from shardfold.passes.graph.nodes import Graph
+from shardfold.passes.graph.nodes import Graph, ManualComputation
 from shardfold.passes.graph.program import main_mesh
+from shardfold.passes.planning.manual import manual_axes_on, manual_computations, numbers_devices
 from shardfold.passes.planning.parts import Parts
+from shardfold.passes.shardy.xla_view import inline_calls
 
 _AXIS = re.compile(r"\s*([^\s=,]+)\s*=\s*([0-9]{1,12})\s*")
+
+
+class MeshRefused(ShardfoldError):
+    """The module is written for another."""
 
 
 def parse_mesh(spec: str | Mapping[str, int]) -> Mesh:
@@ -39,12 +46,43 @@ def parse_mesh(spec: str | Mapping[str, int]) -> Mesh:
     return Mesh.of_sizes(None, sizes)
 
 
-def check_device_count(count: object, what: str) -> None:
+def check_device_count(count: object, what: str) -> int:
     if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MAX_DEVICES:
         raise ShardfoldError(f"{what} is {count!r}, but must be a whole number from 1 to {MAX_DEVICES:,}")
+    return count
 
 
-def shapes_for(devices: int, hardware: Hardware, name: str | None) -> list[Mesh]:
+def meshes_to_try(graph: Graph, hardware: Hardware, mesh: Mesh | None, devices: int | None) -> list[Mesh]:
+    """Moves the graph to the first of them."""
+    own = main_mesh(graph)
+    if devices and not names_axes(graph):
+        line = move_to_mesh(graph, _shapes_for(devices, hardware, None)[0])
+        return _shapes_for(devices, hardware, line.name)
+    if devices and devices != own.device_count:
+        if _is_annotated(graph):
+            raise MeshRefused(
+                f"the annotations are for a mesh of {own}, and not for {devices} devices; give a mesh that has their"
+                " axes, or ignore the annotations"
+            )
+        mesh = _around_manual_axes(graph, own, devices)
+    if not (mesh or own.axes):
+        raise ShardfoldError("the module has no mesh; give one, such as --mesh data=8,model=4, or --devices 32")
+    return [move_to_mesh(graph, mesh or own)]
+
+
+def _around_manual_axes(graph: Graph, own: Mesh, devices: int) -> Mesh:
+    computations = manual_computations(graph)
+    names = {name for op in computations for name in op.manual_axes}
+    kept = Mesh(None, tuple(axis for axis in own.axes if axis.name in names and axis.size > 1))
+    if devices % kept.device_count:
+        message = f"manual computations such as this are written for {kept}, which {devices} devices cannot form"
+        raise MeshRefused(message, computations[0].location)
+    name = next(each for each in map("data{}".format, itertools.chain([""], itertools.count(2))) if each not in names)
+    rest = [Axis.whole(name, size)] if (size := devices // kept.device_count) > 1 else []
+    return Mesh(None, (*rest, *kept.axes))
+
+
+def _shapes_for(devices: int, hardware: Hardware, name: str | None) -> list[Mesh]:
     """One axis, and then each shape of two that the hardware can form. Their order matters only where links differ."""
     slice_size = hardware.slice_size(devices)
     longest = max(math.isqrt(devices), slice_size if slice_size < devices else 0)
@@ -63,9 +101,25 @@ def with_parts_as_axes(parts: Parts) -> Parts:
 
 def names_axes(graph: Graph) -> bool:
     """Whether any annotation, or any manual computation, depends on the mesh's shape."""
-    shardings = {value.sharding for value in graph.values()}
-    is_named = any(sharding and (not sharding.is_empty or sharding.replicated) for sharding in shardings)
-    return is_named or bool(graph.landmarks(ops.MANUAL_COMPUTATION))
+    return bool(manual_computations(graph)) or _is_annotated(graph)
+
+
+def _is_annotated(graph: Graph) -> bool:
+    """Apart from the boundaries of manual computations."""
+    apart = {value for op in manual_computations(graph) for value in (*op.results, *op.regions[0].arguments)}
+    shardings = {value.sharding for value in graph.values() if value not in apart}
+    return any(sharding and (not sharding.is_empty or sharding.replicated) for sharding in shardings)
+
+
+def _move_manual_computation(op: ManualComputation, present: Mesh, mesh: Mesh) -> None:
+    if numbers_devices(op):
+        message = f"this manual computation names devices of the mesh {present}, so the mesh cannot become {mesh}"
+        raise MeshRefused(message, op.location)
+    for axis in present.axes:
+        if axis.name in op.manual_axes and axis.size > 1 and axis not in mesh.axes:
+            message = f'this manual computation is written for axis "{axis.name}" of size {axis.size}'
+            raise MeshRefused(f"{message}, which the mesh {mesh} lacks", op.location)
+    op.manual_axes = manual_axes_on(op, present, mesh)
 
 
 def move_to_mesh(graph: Graph, mesh: Mesh) -> Mesh:
@@ -73,16 +127,18 @@ def move_to_mesh(graph: Graph, mesh: Mesh) -> Mesh:
     present = main_mesh(graph)
     if present.axes == mesh.axes and present.name:
         return present
-    if manual := graph.landmarks(ops.MANUAL_COMPUTATION):
-        message = f"this manual computation is written for a mesh of {present}, so the mesh cannot become {mesh}"
-        raise ShardfoldError(message, manual[0].location)
+    if manual_computations(graph):
+        inline_calls(graph)
+    for op in manual_computations(graph):
+        _move_manual_computation(op, present, mesh)
     name = present.name if present.name and present.axes else SymbolNamer(graph).claim("mesh")
     mesh = mesh._replace(name=name)
 
     def moved(sharding: Sharding) -> Sharding:
+        sharding = sharding.without(lambda axis: axis.whole_size == 1 and axis not in mesh.axes)
         for axis in (*sum(sharding.layout, ()), *sharding.replicated, *sharding.unreduced):
             if (whole := mesh.axis(axis.name)) is None or whole.size != axis.whole_size:
-                raise ShardfoldError(
+                raise MeshRefused(
                     f'an annotation uses axis "{axis.name}" of size {axis.whole_size}, which the mesh {mesh} lacks;'
                     " keep that axis, or ignore the annotations"
                 )

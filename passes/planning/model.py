@@ -104,7 +104,9 @@ class Model:
         self.variables, self.parts, self.hardware = variables, parts, hardware
         self.labels = labels = Labels(variables, parts, window)
         uneven_sizes = frozenset(size for size, _ in labels.uneven)
-        self.routes = RouteEstimates(parts, hardware) if window else RouteTable(parts, hardware, uneven_sizes)
+        # The table's routes may pass through any part, and so through an axis that is manual.
+        is_estimated = window or any(members[0].barred for members in variables.members)
+        self.routes = RouteEstimates(parts, hardware) if is_estimated else RouteTable(parts, hardware, uneven_sizes)
         self._priced: dict[object, _Priced] = {}
         self._tables: dict[object, CostArray] = {}
         self.assignments = labels.assignments

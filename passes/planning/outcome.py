@@ -26,6 +26,24 @@ class Figures(NamedTuple):
         return cls(total.step_seconds, total.communication_seconds, sent, flops, total.memory.peak_bytes)
 
 
+class Candidate(NamedTuple):
+    """The best plan found on one mesh of one kind of device."""
+
+    hardware: str
+    mesh: Mesh
+    figures: Figures
+    peak_flops_share: float  # of the devices' peak rate; work that several of them repeat counts once
+    memory_limit: float
+
+    @property
+    def overflow(self) -> float:
+        return self.figures.peak_memory_bytes / self.memory_limit
+
+    @property
+    def fits(self) -> bool:
+        return self.overflow <= 1
+
+
 class FoldedBlock(NamedTuple):
     repeats: int
     op_count: int  # in one repeat, with its backward pass and optimizer; scalars and constants aside
@@ -78,6 +96,8 @@ class Outcome:
     parameters: tuple[ArgumentGroup, ...] = ()
     argument_shardings: tuple[Sharding | None, ...] = ()  # of main; None for a scalar
     result_shardings: tuple[Sharding | None, ...] = ()
+    meshes: tuple[Candidate, ...] = ()  # the best few, if the mesh was ours to choose; all without islands
+    clusters: tuple[Candidate, ...] = ()  # one for each chip and number of devices, if several were given
     advice: Advice | None = None
     decisions: Decisions = field(default_factory=dict)  # for the plan file
     compiled_before: Compiled | None = None  # with `compile`, if the original is for the same devices and compiles

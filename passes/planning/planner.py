@@ -17,13 +17,12 @@ from shardfold.passes.planning.choices import Choices
 from shardfold.passes.planning.demands import (
     annotated_arguments,
     collect_demands,
-    has_own_partitioner,
-    is_manual,
     keep_only_demanded_reshards,
     move_demands_onto_reshards,
 )
 from shardfold.passes.planning.exploring import Explorer
 from shardfold.passes.planning.finishing import Finisher
+from shardfold.passes.planning.manual import has_own_partitioner, is_manual, is_open, manual_computations
 from shardfold.passes.planning.parts import Parts, parts_for
 from shardfold.passes.planning.saved.decisions import Decisions, decisions_in
 from shardfold.passes.planning.search import Trial
@@ -56,10 +55,11 @@ class Planner:
         propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
         self.baseline = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
         self.mesh = main_mesh(graph)
-        # Groups, manual computations and calls with their own partitioner stay as propagation leaves them.
+        # Groups, closed manual computations and calls with their own partitioner stay as propagation leaves them.
         calls = [op for op in graph.walk() if has_own_partitioner(op) and not is_manual(op)]
         self.fixed_operands = {op: [self._closed(value, value.sharding) for value in op.operands] for op in calls}
-        fixed = [result for op in [*graph.landmarks(ops.MANUAL_COMPUTATION), *calls] for result in op.results]
+        closed = [op for op in manual_computations(graph) if not is_open(op)]
+        fixed = [result for op in [*closed, *calls] for result in op.results]
         self.demand((value, value.sharding) for value in [*map(_without_edge, grouped), *fixed])
 
     @property

@@ -9,13 +9,15 @@ from shardfold.dialect.partition_spec import partition_spec
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds
 from shardfold.passes.graph.naming import shortened
-from shardfold.passes.planning.outcome import Advice, Outcome
+from shardfold.passes.planning.outcome import Advice, Candidate, Outcome
 
 
 def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
     sections = [
         _figures(outcome),
         _compiled(outcome),
+        _candidates("Each cluster, with modelled times:", outcome.clusters),
+        _candidates("The best meshes, with modelled times and every op left to XLA:", outcome.meshes),
         _search(outcome),
         _parameters(outcome) if with_parameters else (),
         _advice(outcome.advice, outcome.mesh) if outcome.advice else (),
@@ -56,6 +58,25 @@ def _compiled(outcome: Outcome) -> Iterator[str]:
     gain = f"{before.step_seconds / after.step_seconds:.2f} times as fast" if before and after.step_seconds else ""
     rows = [("", "before", "after", ""), ("step time", *times, gain), ("sent", *sent, ""), ("peak memory", *memory, "")]
     yield from table(rows, "<>><")
+
+
+def _candidates(title: str, candidates: Sequence[Candidate]) -> list[str]:
+    return [title, *candidate_table(candidates)] if candidates else []
+
+
+def candidate_table(candidates: Sequence[Candidate]) -> Iterator[str]:
+    rows = [
+        (
+            f"{each.mesh.device_count:,} x {each.hardware}",
+            str(each.mesh),
+            format_seconds(each.figures.step_seconds),
+            format_bytes(each.figures.peak_memory_bytes),
+            f"{each.peak_flops_share:.0%}",
+            "" if each.fits else f"does not fit in {format_bytes(each.memory_limit)}",
+        )
+        for each in candidates
+    ]
+    return table([("devices", "mesh", "step time", "peak memory", "of peak FLOPs", ""), *rows], "<<>>><")
 
 
 def _search(outcome: Outcome) -> Iterator[str]:

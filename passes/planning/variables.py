@@ -95,6 +95,7 @@ class Variables:
         start = self.port(source, flow.slot)
         if len(wanted) > 1 or any(delivery.user.block is not flow.value.block for delivery in wanted.values()):
             flow.hub = hub = self.choices.holder(flow.value, flow.times)
+            hub.barred = source.crossing.barred_outside if source.crossing and flow.slot else source.barred
             hub.variable = hubs.setdefault((source.fold, source.outputs.index(flow)), len(self.members))
             if hub.variable == len(self.members):
                 self.members.append([])

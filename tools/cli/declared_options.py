@@ -9,7 +9,8 @@ import click
 from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.cost.hardware import presets
 from shardfold.passes.pipeline.options import Option, options_of
-from shardfold.passes.pipeline.search_options import SearchOptions
+from shardfold.passes.pipeline.search_options import PlanOptions, SearchOptions
+from shardfold.passes.planning.meshes import check_device_count
 from shardfold.tools.cli.options import all_of
 
 PRESETS = f"The hardware presets are {', '.join(presets())}."
@@ -25,7 +26,10 @@ def click_options(declaration: type[SearchOptions], without: str = "") -> Callab
 def check_usage(declaration: type[SearchOptions], given: dict[str, Any]) -> None:
     """A bad value is a bad command line, and fails before the module is read. A bad file of rules is bad input."""
     try:
-        replace(declaration(**given), rules=None).setting()
+        for each in replace(declaration(**given), rules=None).alternatives():
+            each.setting()
+            if isinstance(each, PlanOptions) and each.devices is not None:
+                check_device_count(each.devices, "the number of devices")
     except ShardfoldError as error:
         raise click.UsageError(error.args[0]) from None
 

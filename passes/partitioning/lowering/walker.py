@@ -178,7 +178,7 @@ class _Walker(Operations):
     def _manual(self, scope: Scope, op: ManualComputation) -> None:
         """Its body is a program on the other axes, whose pieces are those of the program around it."""
         block, outer = op.regions[0], scope.partitioner
-        ins = op.global_in_shardings()
+        ins = op.global_shardings([self.plan.sharding_of(argument) for argument in block.arguments])
         outs = [self.plan.sharding_of(value) for value in op.results]
         mesh = next((s.mesh for s in (*ins, *outs) if s and s.mesh.axes), outer.mesh)
         around = outer.free_axes if mesh.contents == outer.mesh.contents else mesh.axes
@@ -190,9 +190,9 @@ class _Walker(Operations):
             scope.tasks.append(Rename(op, [piece], [own]))
             self._receive(inner, op, argument, own)
         self._walk_block(inner)
-        for value, result, declared in zip(block.returned, op.results, outs):
+        for value, given, result, declared in zip(block.returned, self.routed(inner, block.ops[-1]), op.results, outs):
             out = declared and evenly_split(declared, result)
-            own = self._deliver(inner, block.ops[-1], value, self.pieces[value], out and out.local(op.manual_axes))
+            own = self._deliver(inner, block.ops[-1], value, given, out and out.local(op.manual_axes))
             scope.tasks.append(Rename(op, [own], [piece := self._arriving(scope, result, out)]))
             self._receive(scope, op, result, piece)
 

@@ -1,13 +1,20 @@
-"""`plan`: the search, free to place the arguments and to choose the mesh."""
+"""`plan`: the search, free to place the arguments, to choose the mesh, and to choose among clusters."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError
-from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
+from shardfold.dialect.units import format_bytes, format_seconds
 from shardfold.passes.forms.conversion import rewriting_to
+from shardfold.passes.forms.reading.normalization import normalize
+from shardfold.passes.forms.reading.shapes import require_static_arguments
+from shardfold.passes.graph.composites import open_composites
+from shardfold.passes.graph.ir_editing import cloned
+from shardfold.passes.graph.lifetime import reading
+from shardfold.passes.graph.limits import MAX_DEVICES
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.graph.twins import scratch_twin
@@ -16,19 +23,27 @@ from shardfold.passes.pipeline.verbs.confirming import confirmed
 from shardfold.passes.pipeline.verbs.search import figures_as_given
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
+from shardfold.passes.planning.dissolving import dissolve_manual_computations
 from shardfold.passes.planning.explicit_axes import drop_type_constraints, mark_as_rewritten
+from shardfold.passes.planning.manual import manual_computations
 from shardfold.passes.planning.meshes import (
+    MeshRefused,
     check_device_count,
     declare_mesh,
-    move_to_mesh,
+    meshes_to_try,
     names_axes,
     parse_mesh,
-    shapes_for,
 )
-from shardfold.passes.planning.outcome import Figures, Outcome
+from shardfold.passes.planning.outcome import Candidate, Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable
+from shardfold.passes.planning.search import Trial
 from shardfold.passes.planning.setting import Progress, Setting, no_progress
 from shardfold.passes.planning.sharing.parameters import Slot
+from shardfold.passes.planning.summary import candidate_table
+from shardfold.passes.shardy.xla_view import inline_calls
+
+_MOST_DOUBLINGS = 4
+_STILL_SHRINKING = 0.9  # of the peak, when the devices double
 
 
 def plan_module(
@@ -39,56 +54,110 @@ def plan_module(
     placed: Mapping[Slot, Layout] | None = None,
 ) -> Outcome:
     """`placed` fixes the layouts of some arguments and results. The caller has to show the outcome's notices."""
+    options, *others = alternatives = options.alternatives()
+    if others:
+        options, clusters = _smallest_cluster(module, alternatives, progress)
+        return replace(plan_module(module, options, form, progress, placed), clusters=clusters)
     setting = replace(options.setting(), progress=progress)
     if options.compile:
         return confirmed(lambda plain: plan_module(module, plain, form, progress), module, options, setting, form)
-    limit, devices = setting.memory_limit, options.devices
-    if options.mesh is not None and devices is not None:
-        raise ShardfoldError("give either a mesh or a number of devices, and not both")
-    if devices is not None:
-        check_device_count(devices, "the number of devices")
-    # A JAX mesh gives its shape.
-    wanted = None if options.mesh is None else parse_mesh(getattr(options.mesh, "shape", options.mesh))
     with rewriting_to(module, form) as graph, scratch_twin(graph) as as_read:
-        if options.ignore_annotations:
-            _drop_annotations(graph)
-        hint_count = drop_type_constraints(graph)
-        original = figures_as_given(as_read, setting) if options.ignore_annotations or hint_count or placed else None
-        is_free = bool(devices) and not names_axes(graph)
-        meshes = _meshes_to_try(graph, setting, wanted, devices)
-        setting.hardware.check(*meshes)
-        _place(graph, placed or {})
-        planner = Planner(graph, setting)
-        try:
-            trial = planner.search(meshes, limit, may_add_axes=is_free)
-        except Unplannable as reason:
-            raise ShardfoldError(f"cannot plan: {reason}") from None
+        run = _Run(graph, options, setting, placed)
+        planner, trial, limit = run.planner, run.trial, setting.memory_limit
         if trial.peak_bytes > limit:
-            raise ShardfoldError(describe_overflow(planner, trial, limit))
-        before = original or Figures.of(planner.baseline)
+            remedy = _enough_devices(as_read, options, run.candidate(trial), progress)
+            raise ShardfoldError(describe_overflow(planner, trial, limit) + remedy)
+        is_changed = options.ignore_annotations or run.hint_count or placed
+        before = figures_as_given(as_read, setting) if is_changed else Figures.of(planner.baseline)
         outcome = describe(planner, trial, before, limit, None, notices_of(trial.estimate, setting))
+        meshes = tuple(map(run.candidate, planner.ranking)) if len(planner.ranking) > 1 else ()
         setting.rules.attach_user_rules(graph)
-        outcome = replace(outcome, decisions=planner.write(trial.plan))
+        outcome = replace(outcome, meshes=meshes, hint_count=run.hint_count, decisions=planner.write(trial.plan))
         declare_mesh(graph, trial.plan.mesh)
     mark_as_rewritten(module)
-    return replace(outcome, hint_count=hint_count)
+    return outcome
 
 
-def _meshes_to_try(graph: Graph, setting: Setting, mesh: Mesh | None, devices: int | None) -> list[Mesh]:
-    """Moves the graph to the first of them."""
-    own = main_mesh(graph)
-    if devices and names_axes(graph):
-        if devices != own.device_count:
-            raise ShardfoldError(
-                f"the annotations are for a mesh of {own}, and not for {devices} devices; give a mesh that has their"
-                " axes, or ignore the annotations"
-            )
-    elif devices:
-        line = move_to_mesh(graph, shapes_for(devices, setting.hardware, None)[0])
-        return shapes_for(devices, setting.hardware, line.name)
-    if not (mesh or own.axes):
-        raise ShardfoldError("the module has no mesh; give one, such as --mesh data=8,model=4, or --devices 32")
-    return [move_to_mesh(graph, mesh or own)]
+class _Run:
+    """One search, for one number of one kind of device. It edits the graph, but writes no plan into it."""
+
+    def __init__(
+        self, graph: Graph, options: PlanOptions, setting: Setting, placed: Mapping[Slot, Layout] | None = None
+    ) -> None:
+        devices = None if options.devices is None else check_device_count(options.devices, "the number of devices")
+        if options.mesh is not None and devices is not None:
+            raise ShardfoldError("give either a mesh or a number of devices, and not both")
+        # A JAX mesh gives its shape.
+        wanted = None if options.mesh is None else parse_mesh(getattr(options.mesh, "shape", options.mesh))
+        if options.ignore_annotations:
+            _drop_annotations(graph, setting)
+        self.hint_count = drop_type_constraints(graph)
+        meshes = meshes_to_try(graph, setting.hardware, wanted, devices)
+        setting.hardware.check(*meshes)
+        _place(graph, placed or {})
+        is_bare = not names_axes(graph)
+        self.planner = planner = Planner(graph, setting)
+        try:
+            self.trial = planner.search(meshes, setting.memory_limit, may_add_axes=is_bare and devices is not None)
+        except Unplannable as reason:
+            raise ShardfoldError(f"cannot plan: {reason}") from None
+        # Without annotations, every device runs the whole program.
+        self._needed_flops = planner.baseline.flops / (meshes[0].device_count if is_bare else 1)
+
+    def candidate(self, trial: Trial) -> Candidate:
+        setting, figures = self.planner.setting, Figures.of(trial.estimate)
+        possible = figures.step_seconds * setting.hardware.flops
+        share = min(figures.flops, self._needed_flops) / possible if possible else 0
+        return Candidate(setting.hardware.name, trial.plan.mesh, figures, share, setting.memory_limit)
+
+
+def _tried(as_read: Graph, options: PlanOptions, progress: Progress) -> Candidate:
+    with scratch_twin(as_read) as graph:
+        run = _Run(graph, options, replace(options.setting(), progress=progress))
+        return run.candidate(run.trial)
+
+
+def _smallest_cluster(
+    module: ir.Operation, alternatives: list[PlanOptions], progress: Progress
+) -> tuple[PlanOptions, tuple[Candidate, ...]]:
+    """The one with the fewest devices that fits, and of those the quickest; and what each would give."""
+    require_static_arguments(module)
+    normalize((copy := cloned(module)).operation)
+    with reading(copy.operation) as as_read:
+        open_composites(as_read)
+        clusters = tuple(_tried(as_read, each, progress) for each in alternatives)
+        pairs = list(zip(alternatives, clusters))
+        if fitting := [pair for pair in pairs if pair[1].fits]:
+            chosen, _ = min(fitting, key=lambda pair: (pair[1].mesh.device_count, pair[1].figures.step_seconds))
+            return chosen, clusters
+        nearest = min(pairs, key=lambda pair: pair[1].overflow)
+        table = "\n".join(candidate_table(clusters))
+        raise ShardfoldError(f"no plan fits on any of these:\n{table}{_enough_devices(as_read, *nearest, progress)}")
+
+
+def _enough_devices(as_read: Graph, options: PlanOptions, failed: Candidate, progress: Progress) -> str:
+    """The last line of an error. It doubles the devices, from the fewest among which the peak could be shared out."""
+    devices = failed.mesh.device_count << math.ceil(math.log2(failed.overflow))
+    proviso = "" if options.ignore_annotations else " with the annotations ignored"
+    hardware = replace(options.setting().hardware, topology=(), slices=None, axis_bandwidth=())
+    options = replace(options, hardware=hardware, mesh=None, topology=None, slices=None, ignore_annotations=True)
+    last = None
+    for count in (devices << n for n in range(_MOST_DOUBLINGS) if devices << n <= MAX_DEVICES):
+        progress(f"trying {count:,} devices")
+        try:
+            last = _tried(as_read, replace(options, devices=count), progress)
+        except MeshRefused:
+            break
+        if last.fits:
+            peak, time = format_bytes(last.figures.peak_memory_bytes), format_seconds(last.figures.step_seconds)
+            return f"\nit fits on {count:,} devices of {last.hardware}{proviso}: {last.mesh}, {peak}, a modelled {time}"
+        if last.overflow > _STILL_SHRINKING * failed.overflow:
+            break
+        failed = last
+    if last is None:
+        return ""
+    peak = format_bytes(last.figures.peak_memory_bytes)
+    return f"\nnor does it fit on {last.mesh.device_count:,} devices{proviso}, where it needs {peak}"
 
 
 def _place(graph: Graph, placed: Mapping[Slot, Layout]) -> None:
@@ -99,7 +168,10 @@ def _place(graph: Graph, placed: Mapping[Slot, Layout]) -> None:
         value.sharding = Sharding.of_layout(mesh, layout)
 
 
-def _drop_annotations(graph: Graph) -> None:
+def _drop_annotations(graph: Graph, setting: Setting) -> None:
+    if manual_computations(graph):
+        inline_calls(graph)
+        dissolve_manual_computations(graph, setting.rules)
     drop_inner_annotations(graph)
     for function in graph.entry_functions():
         for value in (*function.body.arguments, *function.results):

@@ -68,6 +68,8 @@ def plan_modules(
 def _check(modules: Mapping[str, ir.Module], weights: Mapping[str, float], options: PlanOptions) -> None:
     if len(modules) < 2:
         raise ShardfoldError("give two programs or more; `plan` is for one")
+    if len(options.alternatives()) > 1:
+        raise ShardfoldError("programs are planned together for one kind and one number of devices")
     if options.compile:
         raise ShardfoldError("--compile could put back one program's own layout; use `report --compile` on the results")
     for name, weight in weights.items():

@@ -30,7 +30,7 @@ class Recorder:
     """To be made before the search, which rewrites the module. It does its work only if a record is asked for."""
 
     def __init__(self, module: ir.Operation, options: OptimizeOptions | PlanOptions) -> None:
-        self._original, self._setting = cloned(module), options.setting()
+        self._original, self._settings = cloned(module), [each.setting() for each in options.alternatives()]
         self._is_advice = isinstance(options, OptimizeOptions) and options.only_advice
         self._ignores = options.ignore_annotations if isinstance(options, PlanOptions) else options.constraints_as_hints
 
@@ -45,7 +45,8 @@ class Recorder:
                 graph.arena.release()
 
     def _record(self, graph: Graph, outcome: Outcome) -> PlanRecord:
-        setting, mesh = self._setting, outcome.mesh._replace(name=None, device_ids=())
+        setting = next(each for each in self._settings if each.hardware.name == outcome.hardware)
+        mesh = outcome.mesh._replace(name=None, device_ids=())
         open_composites(graph)
         if (main := main_function(graph)) is None or not mesh.axes:
             raise ShardfoldError("there is no plan to keep, as the module has no function or no mesh")
