@@ -34,6 +34,7 @@ class Labels:
     def __init__(self, variables: Variables, parts: Parts, window: Window | None = None) -> None:
         self.variables, self.parts, self.window = variables, parts, window
         demanded = {(choice.site.tensors[0].shape, choice.demand) for choice in variables.choices.all if choice.demand}
+        self.are_all_parts = all(parts.can_spell(demand.layout) for _, demand in demanded)
         self.uneven = {
             (size, total_size(axes))
             for shape, demand in demanded

@@ -104,8 +104,8 @@ class Model:
         self.variables, self.parts, self.hardware = variables, parts, hardware
         self.labels = labels = Labels(variables, parts, window)
         uneven_sizes = frozenset(size for size, _ in labels.uneven)
-        # The table's routes may pass through any part, and so through an axis that is manual.
-        is_estimated = window or any(members[0].barred for members in variables.members)
+        # The table has only layouts that are made of parts, and its routes may pass through an axis that is manual.
+        is_estimated = window or not labels.are_all_parts or any(members[0].barred for members in variables.members)
         self.routes = RouteEstimates(parts, hardware) if is_estimated else RouteTable(parts, hardware, uneven_sizes)
         self._priced: dict[object, _Priced] = {}
         self._tables: dict[object, CostArray] = {}

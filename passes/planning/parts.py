@@ -33,6 +33,9 @@ class Parts(NamedTuple):
         ordered = sorted(enumerate(self.parts), key=lambda item: item[1].pre_size)
         return tuple([number for axis in axes for number, part in ordered if axis.contains(part)])
 
+    def can_spell(self, layout: Layout) -> bool:
+        return all(total_size(self.axes(self.numbers(axes))) == total_size(axes) for axes in layout)
+
     def cuts(self) -> Iterator[tuple[int, "Parts"]]:
         """The ways to cut one part in two, each with its number: smaller parts first, and their most even cuts."""
         for number, part in sorted(enumerate(self.parts), key=lambda item: (item[1].size, -item[0])):
@@ -42,15 +45,13 @@ class Parts(NamedTuple):
                     yield number, Parts(self.mesh, (*self.parts[:number], *pieces, *self.parts[number + 1 :]))
 
 
-def parts_for(mesh: Mesh, demanded: Collection[Layout]) -> Parts | None:
-    """The coarsest parts that can spell all demanded layouts. None if their sub-axes overlap."""
+def parts_for(mesh: Mesh, demanded: Collection[Layout]) -> Parts:
+    """The coarsest parts that can spell all demanded layouts. An axis that they cut in ways that clash stays whole."""
     lists = [axes for layout in demanded for axes in layout if axes]
     parts: Axes = ()
     for whole in mesh.axes:
         pieces = whole.cut_at(axis for axes in lists for axis in axes)
-        if total_size(pieces) != whole.size:
-            return None
-        parts += tuple(piece for piece in pieces if piece.size > 1)
+        parts += tuple(piece for piece in (pieces if total_size(pieces) == whole.size else [whole]) if piece.size > 1)
     return _in_users_order(Parts(mesh, parts), lists)
 
 

@@ -10,6 +10,7 @@ from shardfold.passes.graph.nodes import Function, Graph, Value
 from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.partitioning.emitting.islands import emit_islands
 from shardfold.passes.partitioning.lowering import lower
+from shardfold.passes.partitioning.lowering.walker import evenly_split
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.profiles import profile_of
 from shardfold.passes.partitioning.trace import Trace
@@ -51,6 +52,9 @@ class Planner:
         arguments = annotated_arguments(graph)
         import_graph(graph)
         self.demands = collect_demands(graph, arguments)
+        for result in (result for function in graph.entry_functions() for result in function.results):
+            if result in self.demands:  # as export will leave it
+                self.demands[result] = evenly_split(self.demands[result], result)
         grouped = [op.operands[0] for op in graph.landmarks(ops.GROUP)]
         propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
         self.baseline = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
@@ -117,9 +121,7 @@ class Planner:
 
     def _parts(self, mesh: Mesh) -> Parts:
         demands = {choice.demand for choice in self.variables.choices.all if choice.demand}
-        if parts := parts_for(mesh, sorted({demand.layout for demand in demands})):
-            return parts
-        raise Unplannable("the annotations use sub-axes that overlap")
+        return parts_for(mesh, sorted({demand.layout for demand in demands}))
 
     def _check_plannable(self) -> None:
         for sharding in self.graph.source_shardings:

@@ -5,11 +5,11 @@ the devices in order (after Rink et al., arXiv:2112.01075). Only the routes that
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from shardfold.dialect.axes import total_size
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.partitioning.collectives import CollectiveKind, Tensor
@@ -49,13 +49,16 @@ class RouteEstimates:
         return [move.layout for move in moves]
 
     def _add_layout(self, layout: Layout) -> int:
-        sizes, tiles = self.parts.sizes, []
-        positions = [_UNUSED] * len(sizes)
-        for dim, held in enumerate(map(self.parts.numbers, layout)):
-            tiles.append(math.prod(sizes[part] for part in held))
+        parts = self.parts.parts
+        positions = [_UNUSED] * len(parts)
+        for dim, axes in enumerate(layout):
+            held = self.parts.numbers(axes)
             for index, part in enumerate(held):
                 positions[part] = self._positions.setdefault((dim, held[:index]), len(self._positions))
-        self._features.append(_Features(positions, tiles))
+            for part in range(len(parts)):
+                if positions[part] == _UNUSED and any(map(parts[part].overlaps, axes)):  # only a piece of it is used
+                    positions[part] = self._positions.setdefault((dim, axes, part), len(self._positions))
+        self._features.append(_Features(positions, list(map(total_size, layout))))
         return len(self._features) - 1
 
     def _table(self, sources: Indices, targets: Indices) -> tuple[CostArray, CostArray]:

@@ -130,20 +130,14 @@ def test_chooses_the_shape_of_the_mesh():
 
 def test_when_nothing_fits_it_says_what_comes_closest():
     with pytest.raises(shardfold.ShardfoldError, match=r"(?s)lowest peak.*largest tensors.*f32\[32768,2048\]"):
-        planned(models.transformer(layers=1, batch=8, length=8).lower(), "1MB", mesh="x=8")
+        planned(models.transformer(layers=1, batch=8, length=8).lower(), "1kB", mesh="x=8")
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_programs_verify_and_can_be_fed_back(seed):
     module = shardfold.load(random_program(seed))
-    text = str(module)
-    try:
-        shardfold.plan(module, "ring", ignore_annotations=seed % 2 == 0)
-    except shardfold.ShardfoldError as error:
-        assert "sub-axes that overlap" in str(error)
-        assert str(module) == text
-    else:
-        planned(shardfold.export(module)).module.operation.verify()
+    shardfold.plan(module, "ring", ignore_annotations=seed % 2 == 0)
+    planned(shardfold.export(module)).module.operation.verify()
 
 
 @given(st.text('ab=,0128 -.\n"\\é', max_size=12))

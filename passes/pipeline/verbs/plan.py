@@ -14,7 +14,6 @@ from shardfold.passes.forms.reading.shapes import require_static_arguments
 from shardfold.passes.graph.composites import open_composites
 from shardfold.passes.graph.ir_editing import cloned
 from shardfold.passes.graph.lifetime import reading
-from shardfold.passes.graph.limits import MAX_DEVICES
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.graph.twins import scratch_twin
@@ -43,6 +42,7 @@ from shardfold.passes.planning.summary import candidate_table
 from shardfold.passes.shardy.xla_view import inline_calls
 
 _MOST_DOUBLINGS = 4
+_LARGEST_CLUSTER = 1 << 15  # that we would suggest
 _STILL_SHRINKING = 0.9  # of the peak, when the devices double
 
 
@@ -142,7 +142,7 @@ def _enough_devices(as_read: Graph, options: PlanOptions, failed: Candidate, pro
     hardware = replace(options.setting().hardware, topology=(), slices=None, axis_bandwidth=())
     options = replace(options, hardware=hardware, mesh=None, topology=None, slices=None, ignore_annotations=True)
     last = None
-    for count in (devices << n for n in range(_MOST_DOUBLINGS) if devices << n <= MAX_DEVICES):
+    for count in (devices << n for n in range(_MOST_DOUBLINGS) if devices << n <= _LARGEST_CLUSTER):
         progress(f"trying {count:,} devices")
         try:
             last = _tried(as_read, replace(options, devices=count), progress)
