@@ -101,7 +101,7 @@ class Replay:
         hardware, products = self.hardware, list(products_in(self.program, instruction))
         arithmetic = sum(hardware.compute_seconds(flops, 0, element) for flops, element in products)
         traffic = hardware.compute_seconds(0, touched_bytes(self.program, instruction))
-        seconds = hardware.kernel_latency + max(arithmetic, traffic)
+        seconds = (hardware.kernel_latency if products else hardware.light_kernel_latency) + max(arithmetic, traffic)
         return Timeline(seconds, seconds, sum(flops for flops, _ in products))
 
     def _exchanges(self, instruction: Instruction) -> Iterator[_Exchange]:

@@ -223,3 +223,24 @@ def test_manual_computation(body, kinds):
 def test_manual_computation_reshards_its_operand():
     function = jax.shard_map(jnp.sin, mesh=MESH, in_specs=spec(",x"), out_specs=spec(",x"))
     check(lower(function, array((64, 64), "x"), out=",x"), [A2A])
+
+
+def test_a_reshape_keeps_the_axes_that_both_sides_have():
+    check(lower(lambda a: constrain(a.reshape(8, 3, 16, 4), "x,,y"), array((8, 192), "x,y"), out="x,,y"), [AG])
+
+
+@pytest.mark.parametrize(("groups", "kinds"), [(2, [AG]), (16, [])])
+def test_a_grouped_convolution_is_gathered_unless_it_is_depthwise(groups, kinds):
+    def convolve(images, kernel):
+        return lax.conv_general_dilated(images, kernel, (1, 1), "VALID", feature_group_count=groups)
+
+    check(lower(convolve, array((8, 16, 6, 6), "xy"), array((16, 16 // groups, 3, 3)), out="xy"), kinds)
+
+
+def test_an_operand_that_cannot_make_room_for_the_batch_is_gathered():
+    operands = array((8, 16, 32), "y,x"), array((8, 16, 8), ",xy")
+    check(lower(lambda a, b: jnp.einsum("ebf,ebd->efd", a, b), *operands, out="y"), [AG, AG])
+
+
+def test_setting_one_row_sends_nothing():
+    check(lower(lambda a: a.at[:1].set(2.0), array((64, 64), "x"), out="x"), [])

@@ -7,10 +7,13 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
 
 import shardfold
+from benchmarks.xla_judge import measure
 from shardfold.api.xla import compile_module
+from support.jax_programs import array, constrain, lower
 
 ROWS, COLUMNS = '<@mesh, [{"x"}, {}]>', '<@mesh, [{}, {"x"}]>'
 TYPE = "tensor<8x8xf32>"
@@ -117,3 +120,13 @@ def test_one_intermediate_sharding_changes_the_collectives_through_the_command()
     edited, count = re.subn(r"(stablehlo\.abs .*)" + re.escape(ROWS), lambda match: match[1] + COLUMNS, annotated)
     assert count == 1
     assert [all_to_alls(run(text=text)) for text in (annotated, edited)] == [0, 2]
+
+
+def test_gspmd_splits_a_scatter_into_zeros_as_shardy_does():
+    def scatter(rows, order):
+        return jnp.zeros_like(rows).at[order].add(constrain(rows, ",xy"))
+
+    lowered = lower(scatter, array((64, 64), "xy"), array((64,), dtype="int32"), out="xy")
+    module = shardfold.load(lowered)
+    shardfold.propagate(module)
+    assert measure(shardfold.export(module, "gspmd")).sent_bytes == measure(shardfold.load(lowered)).sent_bytes

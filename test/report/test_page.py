@@ -106,7 +106,7 @@ def test_the_timeline_marks_exposed_collectives(tmp_path):
     )
     report = shardfold.report(TIED_EMBEDDING)
     assert seen["share"] == pytest.approx(report.exposed_seconds / report.step_seconds, rel=1e-3)
-    assert "of it exposed: all-" in seen["resting"]
+    assert "of it exposed: reduce-scatter over data" in seen["resting"]
     assert "exposed" not in seen["above"]
 
 

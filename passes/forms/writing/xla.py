@@ -98,6 +98,8 @@ def _pin_block(block: Block, constants: set[Value], edits: Edits) -> None:
             op.signature, op.state = Signature(ops.CONSTRAINT, signature.result_types), NEW
         elif signature.name in ops.OWN_SHARDING_ATTRIBUTE:
             pass
+        elif signature.may_be_constant and _is_scattered_into(op.results[0]):
+            _pin(op.results[0], edits)  # its sharding decides how the scatter is split, and GSPMD would choose another
         elif signature.may_be_constant and constants.issuperset(op.operands):
             # XLA gives each user of a constant expression its own copy, sharded as that user likes.
             constants.update(op.results)
@@ -112,6 +114,10 @@ def _pin_block(block: Block, constants: set[Value], edits: Edits) -> None:
                 for argument in region.arguments:
                     _pin(argument, edits)
             _pin_block(region, constants, edits)
+
+
+def _is_scattered_into(value: Value) -> bool:
+    return any(user.name == ops.SCATTER and index < len(user.results) for user, index in value.uses)
 
 
 def _pin(value: Value, edits: Edits) -> None:
