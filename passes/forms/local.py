@@ -3,6 +3,7 @@
 Put inside a manual computation, it is a program that XLA can run.
 """
 
+import itertools
 from typing import Any
 
 from shardfold.dialect import ops
@@ -85,14 +86,12 @@ def wrap_local(module: ir.Operation) -> None:
 def _declared(module: ir.Operation, mesh: Mesh) -> Mesh:
     if same := [each for each in meshes_of(module).values() if each.contents == mesh.contents]:
         return same[0]
-    attributes = {"sym_name": ir.StringAttr.get("mesh"), "mesh": mesh_attribute(mesh)}
-    op = ir.Operation.create(
+    symbols = ir.SymbolTable(module)
+    name = next(each for count in itertools.count() if (each := "mesh" + "_" * count) not in symbols)
+    attributes = {"sym_name": ir.StringAttr.get(name), "mesh": mesh_attribute(mesh)}
+    ir.Operation.create(
         ops.MESH, attributes=attributes, ip=ir.InsertionPoint.at_block_begin(module.regions[0].blocks[0])
     )
-    op.detach_from_parent()
-    name = ir.SymbolTable(module).insert(op).value  # which renames it if need be
-    if (first := top_level_ops(module)[0]) != op:
-        op.move_before(first)
     return mesh._replace(name=name)
 
 
