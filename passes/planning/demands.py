@@ -5,6 +5,7 @@ from shardfold.dialect.axes import is_prefix
 from shardfold.dialect.sharding import Layout, Sharding
 from shardfold.passes.graph.editing import Edits, replace_uses
 from shardfold.passes.graph.nodes import Graph, ManualComputation, Value
+from shardfold.passes.partitioning.lowering.walker import evenly_split
 from shardfold.passes.planning.manual import frozen_ops, has_own_partitioner, manual_computations, open_free_axes
 
 Demands = dict[Value, Sharding]
@@ -36,9 +37,10 @@ def collect_demands(graph: Graph, arguments: set[tuple[str, int]]) -> Demands:
     demands = {v: v.sharding for v in values if v.sharding and v.type.rank and not v.sharding.is_uninformative}
     for function in graph.entry_functions():
         for result, returned in zip(function.results, function.body.returned):
-            # To constrain what is returned is to constrain the result, as JAX does for a random key.
+            # To constrain what is returned is to constrain the result, as JAX does for a random key. A result cannot
+            # be padded, though.
             if returned.op and returned.op.name == ops.CONSTRAINT and returned in demands:
-                demands.setdefault(result, demands[returned])
+                demands.setdefault(result, evenly_split(demands[returned], result))
     return demands
 
 
