@@ -15,6 +15,7 @@ SECTIONS = [
     "scaling",
     "reporting",
     "accuracy",
+    "memory",
     "optimizing",
     "planning",
     "standard_plans",

@@ -30,8 +30,11 @@ def test_totals_of_a_row_parallel_product():
     report = shardfold.report(lower(jnp.matmul, array((64, 128), "x,y"), array((128, 32), "y")), hardware="ring")
     lhs, rhs, result = 16 * 64 * 4, 64 * 32 * 4, 16 * 32 * 4
     assert (report.sent_bytes, report.flops) == (result, 2 * 16 * 64 * 32)
-    assert report.peak_memory_bytes == lhs + rhs + 2 * result  # before and after the sum
-    assert report.peak.held_bytes == sum(group.held_bytes for group in report.tensors_at_peak) == lhs + rhs + 2 * result
+    # Before and after the sum, and a tenth of the temporary as slack.
+    assert report.peak_memory_bytes == lhs + rhs + 2 * result + result // 10
+    assert (
+        report.peak.held_bytes == sum(group.held_bytes for group in report.tensors_at_peak) == report.peak_memory_bytes
+    )
 
 
 def test_every_form_names_the_hardware():

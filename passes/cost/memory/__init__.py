@@ -16,6 +16,8 @@ __all__ = ["Buffer", "MemoryProfile", "Purpose", "memory_of"]
 _PACKED_EXACTLY = 8
 _SLACK_OF_THE_REST = 0.3
 _MOST_SLACK = 0.12  # of all the temporaries
+# Fusion follows the GPU's rules. The CPU's keep more in memory.
+_LEAST_CPU_SLACK = 0.1
 
 _SCHEDULED_SHARE = 0.95  # of its limit, that XLA's scheduler lets itself use
 
@@ -24,7 +26,7 @@ def memory_of(trace: Trace, fusion: Fusion, hardware: Hardware, schedules: dict[
     """`schedules` are those that overlap collectives with kernels, for the back ends that do."""
     back_end = hardware.back_end
     if back_end == "cpu":
-        return _with_slack(assign(trace, fusion, back_end, order.breadth_first))
+        return _with_slack(assign(trace, fusion, back_end, order.breadth_first), _LEAST_CPU_SLACK)
     roomy = _with_slack(assign(trace, fusion, back_end, lambda body: order.overlapped(body, schedules[body.source])))
     # The GPU's compiler also tries to make room, but fails too often to count on.
     if back_end == "gpu" or roomy.peak_bytes <= hardware.memory:
@@ -35,6 +37,7 @@ def memory_of(trace: Trace, fusion: Fusion, hardware: Hardware, schedules: dict[
     return min(roomy, lean.with_slack(aim - lean.peak_bytes), key=lambda profile: profile.peak_bytes)
 
 
-def _with_slack(profile: MemoryProfile) -> MemoryProfile:
+def _with_slack(profile: MemoryProfile, least_share: float = 0) -> MemoryProfile:
     sizes = [buffer.local_bytes for buffer in profile.live_at_peak() if buffer.start]
-    return profile.with_slack(min(_SLACK_OF_THE_REST * sum(sizes[_PACKED_EXACTLY:]), _MOST_SLACK * sum(sizes)))
+    fitted = min(_SLACK_OF_THE_REST * sum(sizes[_PACKED_EXACTLY:]), _MOST_SLACK * sum(sizes))
+    return profile.with_slack(max(fitted, least_share * sum(sizes)))

@@ -19,7 +19,7 @@ from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.graph.twins import scratch_twin
 from shardfold.passes.pipeline.search_options import PlanOptions
 from shardfold.passes.pipeline.verbs.confirming import confirmed
-from shardfold.passes.pipeline.verbs.search import figures_as_given
+from shardfold.passes.pipeline.verbs.search import figures_as_given, with_written_peak
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
 from shardfold.passes.planning.dissolving import dissolve_manual_computations
@@ -75,7 +75,7 @@ def plan_module(
         outcome = replace(outcome, meshes=meshes, hint_count=run.hint_count, decisions=planner.write(trial.plan))
         declare_mesh(graph, trial.plan.mesh)
     mark_as_rewritten(module)
-    return outcome
+    return with_written_peak(outcome, module, setting)
 
 
 class _Run:

@@ -8,6 +8,10 @@ from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import estimate
 from shardfold.passes.forms.conversion import rewriting_to
+from shardfold.passes.forms.reading import normalize
+from shardfold.passes.graph.composites import open_composites
+from shardfold.passes.graph.ir_editing import cloned
+from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.nodes import Graph
 from shardfold.passes.graph.program import main_function
 from shardfold.passes.graph.twins import scratch_twin, swap
@@ -39,7 +43,7 @@ def optimize_module(
     with rewriting_to(module, form) as graph, scratch_twin(graph) as as_read:
         outcome = _optimize_graph(graph, as_read, options, setting, warn)
     mark_as_rewritten(module)
-    return outcome
+    return with_written_peak(outcome, module, setting)
 
 
 def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, setting: Setting, warn: Warn) -> Outcome:
@@ -117,6 +121,20 @@ def figures_as_given(as_read: Graph, setting: Setting) -> Figures:
         import_inlined(graph)
         propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
         return Figures.of(estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips))
+
+
+def with_written_peak(outcome: Outcome, module: ir.Operation, setting: Setting) -> Outcome:
+    """The peak that `report` gives for the rewritten module. An island has ops of its own there, which fuse."""
+    if not any(decision.is_island for decision in (outcome.decisions or {}).values()):
+        return outcome
+    normalize((copy := cloned(module)).operation)
+    with reading(copy.operation) as graph:
+        open_composites(graph)
+        after = outcome.after._replace(peak_memory_bytes=figures_as_given(graph, setting).peak_memory_bytes)
+        graph.arena.release()
+    is_news = outcome.after.peak_memory_bytes <= outcome.memory_limit < after.peak_memory_bytes
+    notices = (_overflow_notice("as it is written, the plan", after, outcome.memory_limit),) if is_news else ()
+    return replace(outcome, after=after, notices=outcome.notices + notices)
 
 
 def _propagated_arguments(as_read: Graph, setting: Setting) -> dict[int, Sharding | None]:
