@@ -10,6 +10,7 @@ from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.memory import Purpose
 from shardfold.passes.cost.timing.transfers import Cause, Transfer
 from shardfold.passes.graph.nodes import Op, Value
+from shardfold.passes.partitioning.lowering.sums import is_widening
 from shardfold.passes.partitioning.sites import CONTRACTIONS, site_of, tensor_of
 from shardfold.passes.partitioning.strategies.reduction import TOP_K
 from shardfold.passes.partitioning.strategy import compute_seconds
@@ -79,7 +80,11 @@ def _missing_rules(view: ProgramView) -> Iterator[Finding]:
 def _local_troubles(view: ProgramView) -> Iterator[Lead]:
     """Collectives that one op explains, wherever the shardings around it came from."""
     ruleless = set(view.total.ruleless_ops)
-    troubles = [(kind, t) for t in view.total.transfers if t.op not in ruleless and (kind := _trouble(view, t))]
+    troubles = [
+        (kind, t)
+        for t in map(_for_its_user, view.total.transfers)
+        if t.op not in ruleless and (kind := _trouble(view, t))
+    ]
 
     def likeness(trouble: tuple[FindingKind, Transfer]) -> tuple[object, ...]:
         kind, transfer = trouble
@@ -95,6 +100,13 @@ def _local_troubles(view: ProgramView) -> Iterator[Lead]:
         finding = Finding(kind, title, detail, origin, view.sharded(first.value, first.source), len(members))
         results = [op.results[0] for op in members if op.results and op.signature is first.op.signature]
         yield Lead(_priced(finding, transfers), results, moved_aside(view, first.op, first.collective.axes))
+
+
+def _for_its_user(transfer: Transfer) -> Transfer:
+    """A tensor that moves before a conversion widens it does so for the op that follows."""
+    op = transfer.op
+    is_early = is_widening(op) and len(op.results[0].uses) == 1 and layout_of(op.results[0]) == transfer.source
+    return transfer._replace(op=op.results[0].uses[0][0]) if is_early else transfer
 
 
 def _trouble(view: ProgramView, transfer: Transfer) -> FindingKind | None:

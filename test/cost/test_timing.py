@@ -101,7 +101,7 @@ def test_findings_are_ranked_by_exposed_time():
 
     costs = report(spectra, array((N, N // 2), "x"), array((N // 2, 2 * N)), ROWS)
     gathers = [each for each in costs.findings if each.kind == "gathered-dimension"]
-    assert [(each.seconds, each.exposed_seconds) for each in gathers] == [(0.75, 0.75), (1.5, 0.5)]
+    assert [(each.seconds, each.exposed_seconds) for each in gathers] == [(0.375, 0.375), (0.75, 0)]
 
 
 def test_published_steps_on_tpus():

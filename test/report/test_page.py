@@ -101,7 +101,8 @@ def test_the_timeline_marks_exposed_collectives(tmp_path):
         const width = (kind) => all(`#timeline .${kind}`).reduce((sum, bar) => sum + bar.width.baseVal.value, 0);
         const resting = text("#timeline-readout");
         point("#timeline", 0.5, 0.1);
-        return { resting, above: text("#timeline-readout"), share: width("exposed") / (width("exposed") + width("kernel")) };
+        const share = width("exposed") / (width("exposed") + width("kernel"));
+        return { resting, above: text("#timeline-readout"), share };
         """,
     )
     report = shardfold.report(TIED_EMBEDDING)
