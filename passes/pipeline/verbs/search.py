@@ -6,7 +6,7 @@ from shardfold.dialect.bindings import ir
 from shardfold.dialect.diagnostics import ShardfoldError, Warn, ignore_warning
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes
-from shardfold.passes.cost.estimate import estimate
+from shardfold.passes.cost.estimate import Estimate, estimate
 from shardfold.passes.forms.conversion import rewriting_to
 from shardfold.passes.forms.reading import normalize
 from shardfold.passes.graph.composites import open_composites
@@ -21,14 +21,12 @@ from shardfold.passes.pipeline.verbs.propagate import propagate_graph_as_read
 from shardfold.passes.planning.advice import Adviser
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
+from shardfold.passes.planning.doubt import MODEL_ERROR, Exposure, doubtful_seconds, exposure_of
 from shardfold.passes.planning.explicit_axes import drop_type_constraints, mark_as_rewritten
 from shardfold.passes.planning.outcome import Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable
 from shardfold.passes.planning.setting import Progress, Setting, no_progress
 from shardfold.passes.shardy.xla_view import import_inlined, propagate_as_xla
-
-_MODEL_ERROR = 0.02
-"""A smaller predicted gain may be none."""
 
 
 def optimize_module(
@@ -56,7 +54,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
     hint_count = drop_type_constraints(graph)
     has_hints = options.constraints_as_hints or hint_count > 0
     planner = Planner(graph, setting)
-    before = figures_as_given(as_read, setting) if has_hints else Figures.of(planner.baseline)
+    before, exposure = _as_given(as_read, setting) if has_hints else _summed_up(planner.baseline)
     mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
     setting.hardware.check(mesh)
     try:
@@ -70,7 +68,8 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
         after = Figures.of(trial.estimate)
         if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
             raise ShardfoldError(describe_overflow(planner, trial, limit))
-        _require_gain(before, after, limit)
+        doubt = doubtful_seconds(exposure, exposure_of(trial.estimate), setting.hardware.back_end)
+        _require_gain(before, after, doubt, limit)
         advice = None
         saving = before.step_seconds - planner.solved.estimate.step_seconds
         if wants_advice and not has_hints and saving > 0:
@@ -101,14 +100,15 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
     return outcome
 
 
-def _require_gain(before: Figures, after: Figures, limit: float) -> None:
+def _require_gain(before: Figures, after: Figures, doubt: float, limit: float) -> None:
     """To come nearer to fitting goes before speed."""
     was, now = max(before.peak_memory_bytes, limit), max(after.peak_memory_bytes, limit)
-    is_leaner = now < was and (now == limit or now < (1 - _MODEL_ERROR) * was)
-    is_quicker = now <= was and after.step_seconds < (1 - _MODEL_ERROR) * before.step_seconds
+    is_leaner = now < was and (now == limit or now < (1 - MODEL_ERROR) * was)
+    error = max(MODEL_ERROR, doubt / (before.step_seconds or 1))
+    is_quicker = now <= was and after.step_seconds < (1 - error) * before.step_seconds
     if not (is_leaner or is_quicker):
         plans = "no plan that fits gains" if was == limit else "no plan saves"
-        raise Unplannable(f"{plans} more than the cost model's error of {_MODEL_ERROR:.0%}")
+        raise Unplannable(f"{plans} more than the cost model's error of {error:.0%}")
 
 
 def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
@@ -117,10 +117,18 @@ def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
 
 
 def figures_as_given(as_read: Graph, setting: Setting) -> Figures:
+    return _as_given(as_read, setting)[0]
+
+
+def _summed_up(total: Estimate) -> tuple[Figures, Exposure]:
+    return Figures.of(total), exposure_of(total)
+
+
+def _as_given(as_read: Graph, setting: Setting) -> tuple[Figures, Exposure]:
     with scratch_twin(as_read) as graph:
         import_inlined(graph)
         propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
-        return Figures.of(estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips))
+        return _summed_up(estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips))
 
 
 def with_written_peak(outcome: Outcome, module: ir.Operation, setting: Setting) -> Outcome:

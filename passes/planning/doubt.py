@@ -1,0 +1,33 @@
+"""How much of a predicted gain may be the cost model's error."""
+
+from collections import defaultdict
+
+from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.partitioning.collectives import Collective
+
+MODEL_ERROR = 0.02
+"""Of a step. A smaller predicted gain may be none."""
+
+# Of a collective that one program has and the other lacks. The CPU's partitioner is followed closely. The others
+# simplify first, and copy what they send into another layout, in ways that we only partly know.
+_ERROR_OF_A_COLLECTIVE = {"cpu": 0.1, "gpu": 0.25, "tpu": 0.25}
+
+Exposure = dict[Collective, float]
+"""The seconds for which a device waits for each distinct collective."""
+
+
+def exposure_of(total: Estimate) -> Exposure:
+    exposure: Exposure = defaultdict(float)
+    for transfer in total.transfers:
+        exposure[transfer.collective] += transfer.exposed_seconds
+    return dict(exposure)
+
+
+def doubtful_seconds(before: Exposure, after: Exposure, back_end: str) -> float:
+    """Errors in what both programs send cancel. So we take the original's other collectives to be cheaper than
+    they seem, and the plan's to be dearer.
+    """
+    unshared = [
+        seconds for one, other in ((before, after), (after, before)) for key, seconds in one.items() if key not in other
+    ]
+    return _ERROR_OF_A_COLLECTIVE[back_end] * sum(unshared)
