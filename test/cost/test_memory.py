@@ -1,5 +1,6 @@
 """The memory estimate: each mechanism on a program small enough to count by hand, and XLA's own figure beside it."""
 
+import csv
 from dataclasses import replace
 
 import jax
@@ -145,6 +146,25 @@ class TestATpuThatIsTooFull:
 
     def test_still_refuses_what_cannot(self):
         assert peak(self.gathers_twice_used, *self.arguments, hardware=tpu_with(11)) >= 8 + 4
+
+
+with (CORPUS / "published" / "runs.csv").open(encoding="utf-8") as runs:
+    PUBLISHED = {run["name"]: run["hardware"] for run in csv.DictReader(runs)}
+
+
+def fits(run, hardware):
+    report = shardfold.report(CORPUS / "published" / f"{run}.mlir.xz", hardware=hardware)
+    return report.peak_memory_bytes <= find_hardware(hardware).memory
+
+
+@pytest.mark.parametrize("run", PUBLISHED)
+def test_published_run_fits_the_chip_that_it_ran_on(run):
+    assert fits(run, PUBLISHED[run])
+
+
+@pytest.mark.parametrize("run", ["v6e_gemma3_12b_256", "v6e_mixtral_8x7b_256"])
+def test_published_run_does_not_fit_a_chip_of_half_the_size(run):
+    assert not fits(run, "tpu-v5e")
 
 
 def test_scratch_and_slack_are_named_in_the_report():
