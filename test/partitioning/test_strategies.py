@@ -91,9 +91,8 @@ def any_strategy(monkeypatch):
     def pick(site, layouts, sources, free_axes, mesh, *costs):
         assignments = list(_candidates(site, layouts, free_axes, mesh))
         own = [each for each in assignments if site.tensors and site.layout(each, 0) == layouts[0]]
-        for assignment in [*draw.sample(own, len(own)), assignments[0]]:
-            if strategies := own_strategies(site, assignment):
-                return draw.choice(strategies)
+        found = (own_strategies(site, each) for each in [*draw.sample(own, len(own)), assignments[0]])
+        return draw.choice(next(filter(None, found)))
 
     monkeypatch.setattr(partitioners, "cheapest", pick)
 
