@@ -89,10 +89,10 @@ class Operations:
         types = [*(piece.type for piece in given), *wanted]
         if not partitioner.is_ours:
             return partitioner.decisions.setdefault(key, partitioner.decide(site, types)), operands
-        if (key := (partitioner, key)) not in self._undecided:
+        if (partitioner, key) not in self._undecided:
             if decision := partitioner.decide_in_place(site, types):
-                return partitioner.decisions.setdefault(key[1], decision), operands
-            self._undecided.add(key)
+                return partitioner.decisions.setdefault(key, decision), operands
+            self._undecided.add((partitioner, key))
         if view := self._view(op):
             site, operands = view_site(op, view), [value for value in (view.base, view.fill) if value]
             given = [self.pieces[value] for value in operands]
@@ -102,10 +102,11 @@ class Operations:
             for value, piece in zip(operands, given)
         )
         runs = scope.runs_per_sum.get(op.results[0], 1) if op.results else 1
-        if (key := (key, site.rows, *types, sources, runs)) not in partitioner.decisions:
+        situation = (key, site.rows, *types, sources, runs)
+        if situation not in partitioner.decisions:
             layouts = [[each.layout for each in held] for held in sources]
-            partitioner.decisions[key] = partitioner.decide(site, types, layouts, runs)
-        return partitioner.decisions[key], operands
+            partitioner.decisions[situation] = partitioner.decide(site, types, layouts, runs)
+        return partitioner.decisions[situation], operands
 
     def _view(self, op: Op) -> View | None:
         """Only if no value on the way is resharded, as that may well be where the tensor is smallest."""
