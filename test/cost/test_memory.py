@@ -1,6 +1,7 @@
 """The memory estimate: each mechanism on a program small enough to count by hand, and XLA's own figure beside it."""
 
 import csv
+import functools
 from dataclasses import replace
 
 import jax
@@ -146,6 +147,24 @@ class TestATpuThatIsTooFull:
 
     def test_still_refuses_what_cannot(self):
         assert peak(self.gathers_twice_used, *self.arguments, hardware=tpu_with(11)) >= 8 + 4
+
+
+def test_deep_model_does_not_put_off_every_gradient():
+    """With remat, a layer more keeps its input, and about one of its three wide activations."""
+
+    @jax.checkpoint
+    def layer(x, w):
+        return constrain(x + (jax.nn.silu(x @ w[0]) * (x @ w[1])) @ w[2].T, "x")
+
+    def gradients(layers, x):
+        return jax.grad(lambda layers: functools.reduce(layer, layers, x).sum())(layers)
+
+    def report(depth):
+        layers, x = [[array((256, 4096))] * 3] * depth, array((4 * 16384, 256), "x")
+        return shardfold.report(lower(gradients, layers, x), hardware="h100")
+
+    wide = 16384 * 4096 * 4
+    assert (report(24).peak_memory_bytes - report(12).peak_memory_bytes) / 12 < 1.2 * wide
 
 
 with (CORPUS / "published" / "runs.csv").open(encoding="utf-8") as runs:

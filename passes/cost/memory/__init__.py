@@ -19,6 +19,11 @@ _MOST_SLACK = 0.12  # of all the temporaries
 # Fusion follows the GPU's rules. The CPU's keep more in memory.
 _LEAST_CPU_SLACK = 0.1
 
+# Fitted likewise. To overlap, it holds a few of the largest temporaries for longer. In a deep model it also puts off
+# some of the weights' gradients, where the schedule that we time puts off all.
+_HELD_FOR_OVERLAP = 4
+_SHARE_PUT_OFF = 0.25
+
 _SCHEDULED_SHARE = 0.95  # of its limit, that XLA's scheduler lets itself use
 
 
@@ -27,7 +32,7 @@ def memory_of(trace: Trace, fusion: Fusion, hardware: Hardware, schedules: dict[
     back_end = hardware.back_end
     if back_end == "cpu":
         return _with_slack(assign(trace, fusion, back_end, order.breadth_first), _LEAST_CPU_SLACK)
-    roomy = _with_slack(assign(trace, fusion, back_end, lambda body: order.overlapped(body, schedules[body.source])))
+    roomy = _overlapped(trace, fusion, back_end, schedules)
     # The GPU's compiler also tries to make room, but fails too often to count on.
     if back_end == "gpu" or roomy.peak_bytes <= hardware.memory:
         return roomy
@@ -37,7 +42,23 @@ def memory_of(trace: Trace, fusion: Fusion, hardware: Hardware, schedules: dict[
     return min(roomy, lean.with_slack(aim - lean.peak_bytes), key=lambda profile: profile.peak_bytes)
 
 
+def _overlapped(trace: Trace, fusion: Fusion, back_end: str, schedules: dict[Body, list[Job]]) -> MemoryProfile:
+    scheduled = assign(trace, fusion, back_end, lambda body: order.overlapped(body, schedules[body.source]))
+    sizes = _temporaries(scheduled)
+    allowed = _HELD_FOR_OVERLAP * max(sizes, default=0)
+    if sum(sizes) <= 2 * allowed:  # a shallow model, which spares us a second assignment
+        return _with_slack(scheduled)
+    plain, roomy = assign(trace, fusion, back_end, lambda body: body.kernels), _with_slack(scheduled)
+    beyond = roomy.peak_bytes - plain.peak_bytes - allowed
+    return plain.with_slack(allowed + _SHARE_PUT_OFF * beyond) if beyond > 0 else roomy
+
+
 def _with_slack(profile: MemoryProfile, least_share: float = 0) -> MemoryProfile:
-    sizes = [buffer.local_bytes for buffer in profile.live_at_peak() if buffer.start]
+    sizes = _temporaries(profile)
     fitted = min(_SLACK_OF_THE_REST * sum(sizes[_PACKED_EXACTLY:]), _MOST_SLACK * sum(sizes))
     return profile.with_slack(max(fitted, least_share * sum(sizes)))
+
+
+def _temporaries(profile: MemoryProfile) -> list[float]:
+    """Their sizes at the peak, largest first."""
+    return [buffer.local_bytes for buffer in profile.live_at_peak() if buffer.start]
