@@ -80,6 +80,11 @@ def site_of(op: Op, rules: RuleBook, *, sees_ranges: bool = True) -> Site:
     context, rule = context_of(op), rules.rule_of(op)
     if rule is None:
         return Site(op.signature, _unsplittable(op, tensors), tensors)
+    if op.name == "stablehlo.sort" and tensors[0].shape:
+        # Shardy's rule overlooks a dimension that is counted from the end.
+        (factor,) = rule.mappings[0][op.signature.get("dimension", -1)]
+        whole = rule.factors[factor]._replace(kind=Kind.NEED_REPLICATION)
+        rule = rule._replace(factors=(*rule.factors[:factor], whole, *rule.factors[factor + 1 :]))
     if not sees_ranges:
         context = context._replace(ranges=())
     for table_dim, dim in context.ranges:

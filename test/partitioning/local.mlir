@@ -109,3 +109,20 @@ func.func @callback_runs_on_one_device(%a: tensor<8xf32> {sdy.sharding = #sdy.sh
   %0 = stablehlo.custom_call @xla_python_cpu_callback(%a) {has_side_effect = true, sdy.sharding = #sdy.sharding_per_value<[<@first, []>]>} : (tensor<8xf32>) -> tensor<8xf32>
   return %0 : tensor<8xf32>
 }
+
+// -----
+
+sdy.mesh @mesh = <["x"=4]>
+
+// CHECK-LABEL: func @sort_of_the_last_dimension(
+// CHECK:       "stablehlo.all_to_all"
+// CHECK:       "stablehlo.sort"
+// CHECK:       (tensor<2x16xf32>) -> tensor<2x16xf32>
+func.func @sort_of_the_last_dimension(%a: tensor<8x16xf32> {sdy.sharding = #sdy.sharding<@mesh, [{}, {"x"}]>}) -> tensor<8x16xf32> {
+  %0 = "stablehlo.sort"(%a) ({
+  ^bb0(%l: tensor<f32>, %r: tensor<f32>):
+    %less = stablehlo.compare LT, %l, %r : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %less : tensor<i1>
+  }) {dimension = -1 : i64} : (tensor<8x16xf32>) -> tensor<8x16xf32>
+  return %0 : tensor<8x16xf32>
+}
