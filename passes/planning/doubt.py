@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from shardfold.passes.cost.estimate import Estimate
-from shardfold.passes.partitioning.collectives import Collective
+from shardfold.passes.partitioning.trace import Compute
 
 MODEL_ERROR = 0.02
 """Of a step. A smaller predicted gain may be none."""
@@ -12,14 +12,22 @@ MODEL_ERROR = 0.02
 # simplify first, and copy what they send into another layout, in ways that we only partly know.
 _ERROR_OF_A_COLLECTIVE = {"cpu": 0.1, "gpu": 0.25, "tpu": 0.25}
 
-Exposure = dict[Collective, float]
-"""The seconds for which a device waits for each distinct collective."""
+# On accelerators XLA expands these into loops over rows, whose time we do not model, and which change with the batch.
+_FACTORISATIONS = frozenset({"stablehlo.cholesky", "@Cholesky", "@Qr", "@Eigh", "@LuDecomposition"})
+_SECONDS_PER_ROW = 1e-5  # a few small kernels
+
+Exposure = dict[object, float]
+"""The seconds for which a device waits for each distinct collective, and roughly for each distinct factorisation."""
 
 
 def exposure_of(total: Estimate) -> Exposure:
     exposure: Exposure = defaultdict(float)
     for transfer in total.transfers:
         exposure[transfer.collective] += transfer.exposed_seconds
+    for task, times in total.trace.body.walk() if total.trace and total.hardware.back_end != "cpu" else ():
+        if task.op.signature.label in _FACTORISATIONS and isinstance(task, Compute):
+            matrices = task.inputs[0].type
+            exposure[matrices.tensor, matrices.local_bytes] += times * matrices.tensor.shape[-1] * _SECONDS_PER_ROW
     return dict(exposure)
 
 
