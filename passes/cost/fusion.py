@@ -136,7 +136,7 @@ class _Fuser:
         aliases = self.aliases
         for task in body.tasks:
             operands = [aliases.get(piece, piece) for piece in task.inputs]
-            key: object = None
+            key: tuple[object, ...] | None = None
             if isinstance(task, Compute):
                 decision = task.decision
                 role = self._roles.get(id(decision)) or self._roles.setdefault(id(decision), _role_of(decision))

@@ -22,19 +22,22 @@ class Finisher:
     def __init__(self, main: Function, setting: Setting, limit: float, lower: Callable[[Plan], Trace]) -> None:
         self.main, self.setting, self.limit, self.lower = main, setting, limit, lower
 
-    def finish(self, ranking: Sequence[Trial], propagated: Plan) -> Trial:
+    def finish(self, ranking: Sequence[Trial], propagated: Plan | None) -> Trial:
         """`ranking` has the solver's best plan for each mesh, and `propagated` the layouts that XLA would choose."""
         self.setting.progress("choosing the ops to partition ourselves")
-        solved, kept = self._with_islands(ranking[0]), self._with_islands(self._as(ranking[0], propagated))
-        # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
-        needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
-        best = self._better(solved, kept) if needs_no_islands else self._better(kept, solved)
+        best = solved = self._with_islands(ranking[0])
+        if propagated:
+            kept = self._with_islands(self._as(ranking[0], propagated))
+            # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
+            needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
+            best = self._better(solved, kept) if needs_no_islands else self._better(kept, solved)
         is_exposed = best.estimate.exposed_seconds > _MARGIN * best.estimate.step_seconds
         if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):
             return best
         # Only if we partition the whole program can we say what hides each collective.
         self.setting.progress("hiding collectives behind products")
-        best = self._better(best, self._as(kept, self._staged(propagated)))
+        if propagated:
+            best = self._better(best, self._as(ranking[0], self._staged(propagated)))
         return self._better(best, min(self._staged_trials(ranking), key=lambda trial: rank(trial.estimate, self.limit)))
 
     def _staged_trials(self, ranking: Sequence[Trial]) -> list[Trial]:

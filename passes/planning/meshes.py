@@ -1,4 +1,4 @@
-"""The meshes that `plan` tries, and how a module moves to one."""
+"""The meshes that `plan` starts from, and how a module moves to one."""
 
 import itertools
 import math

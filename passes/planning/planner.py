@@ -1,5 +1,6 @@
 """From a graph as read to the best plan found for it."""
 
+import functools
 from collections.abc import Iterable
 
 from shardfold.dialect import ops
@@ -44,7 +45,7 @@ def lower_plan(main: Function, plan: Plan, setting: Setting) -> Trace:
 
 class Planner:
     def __init__(self, graph: Graph, setting: Setting) -> None:
-        """Imports and propagates the graph as XLA would, and notes what that costs and what the user demands."""
+        """Imports and propagates the graph as XLA would, and notes what the user demands."""
         self.graph, self.setting = graph, setting
         setting.progress("propagating")
         inline_calls(graph)
@@ -57,7 +58,6 @@ class Planner:
                 self.demands[result] = evenly_split(self.demands[result], result)
         grouped = [op.operands[0] for op in graph.landmarks(ops.GROUP)]
         propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
-        self.baseline = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
         self.mesh = main_mesh(graph)
         # Groups, closed manual computations and calls with their own partitioner stay as propagation leaves them.
         calls = [op for op in graph.walk() if has_own_partitioner(op) and not is_manual(op)]
@@ -65,6 +65,12 @@ class Planner:
         closed = [op for op in manual_computations(graph) if not is_open(op)]
         fixed = [result for op in [*closed, *calls] for result in op.results]
         self.demand((value, value.sharding) for value in [*map(_without_edge, grouped), *fixed])
+
+    @functools.cached_property
+    def baseline(self) -> Estimate:
+        """What XLA makes of the graph. It has to be asked for before the search, which edits that."""
+        setting = self.setting
+        return estimate(self.graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
 
     @property
     def main(self) -> Function:
@@ -95,8 +101,10 @@ class Planner:
         self.solved = self.ranking[0]
         return Finisher(self.main, setting, limit, self.lower).finish(self.ranking, self._propagated())
 
-    def _propagated(self) -> Plan:
-        """The layouts that the graph has, with the arguments where they are demanded."""
+    def _propagated(self) -> Plan | None:
+        """The layouts that the graph has, with the arguments where they are demanded. None if it has no annotations."""
+        if not self.demands:
+            return None
         arguments = self.main.body.arguments
         boundary = {value: value.sharding for value in (*arguments, *self.main.results) if value.type.rank}
         boundary |= {value: each for value in arguments if (each := self.demands.get(value)) and each.is_closed}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shardfold.passes.graph.nodes import Value
 from shardfold.passes.partitioning.sites import Site
+from shardfold.passes.partitioning.strategy import by_rule
 from shardfold.passes.planning.choices import Choice, Choices, Delivery, Flow
 from shardfold.passes.planning.folding import Repetition, fold
 from shardfold.passes.planning.slack import carried_terms, on_critical_path
@@ -53,6 +54,11 @@ class Variables:
                     for slot, result in enumerate(choice.op.results, len(choice.op.operands)):
                         if not (result.type.rank and choices.flows[result].deliveries):
                             self.unused_results[self.port(choice, slot)] += choice.times
+
+    def unsplit_flops(self) -> float:
+        """Of a step on one device, without what manual computations repeat or hide."""
+        sites = [(self.sites[number], times) for (_, number), times in self.work.items()]
+        return sum(times * by_rule(site, ((),) * len(site.rule.factors)).flops for site, times in sites)
 
     def site_number(self, choice: Choice) -> int:
         number = self._site_numbers.setdefault(id(choice.site), len(self.sites))

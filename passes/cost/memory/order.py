@@ -50,7 +50,7 @@ def overlapped(body: FusedBody, jobs: list[Job]) -> Order:
 
 def _prompt_kernels(body: FusedBody) -> set[Kernel]:
     """Those that run as soon as they can: reductions that XLA fuses with a sibling, and the trifles between them."""
-    prompt, reduced = set(), set()
+    prompt, reduced = set[Kernel](), set[tuple[Piece, int]]()
     for kernel in body.kernels:
         if kernel.role is Role.REDUCTION and not kernel.product:
             size = kernel.task.outputs[0].value.type.element_count

@@ -120,7 +120,7 @@ class OverlappedTiming(Timing):
         for job in order:
             seconds, op = job.seconds * times, (job.kernel.product or job.kernel.task).op
             if job.transfers or now + wait >= links_free * (1 - 1e-9):
-                now, wait = now + wait, 0
+                now, wait = now + wait, 0.0
             if job.transfers:
                 links_free, wait = now + seconds, job.exposed * times
                 yield Span(now, seconds, op, job.transfers[0], wait)

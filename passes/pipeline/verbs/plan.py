@@ -19,7 +19,7 @@ from shardfold.passes.graph.program import main_function, main_mesh
 from shardfold.passes.graph.twins import scratch_twin
 from shardfold.passes.pipeline.search_options import PlanOptions
 from shardfold.passes.pipeline.verbs.confirming import confirmed
-from shardfold.passes.pipeline.verbs.search import figures_as_given, with_written_peak
+from shardfold.passes.pipeline.verbs.search import figures_of, with_written_peak
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
 from shardfold.passes.planning.dissolving import dissolve_manual_computations
@@ -67,8 +67,7 @@ def plan_module(
         if trial.peak_bytes > limit:
             remedy = _enough_devices(as_read, options, run.candidate(trial), progress)
             raise ShardfoldError(describe_overflow(planner, trial, limit) + remedy)
-        is_changed = options.ignore_annotations or run.hint_count or placed
-        before = figures_as_given(as_read, setting) if is_changed else Figures.of(planner.baseline)
+        before = run.baseline or figures_of(as_read, setting)
         outcome = describe(planner, trial, before, limit, None, notices_of(trial.estimate, setting))
         meshes = tuple(map(run.candidate, planner.ranking)) if len(planner.ranking) > 1 else ()
         setting.rules.attach_user_rules(graph)
@@ -97,12 +96,14 @@ class _Run:
         _place(graph, placed or {})
         is_bare = not names_axes(graph)
         self.planner = planner = Planner(graph, setting)
+        is_changed = options.ignore_annotations or self.hint_count or placed
+        self.baseline = None if is_changed else Figures.of(planner.baseline)
         try:
             self.trial = planner.search(meshes, setting.memory_limit, may_add_axes=is_bare and devices is not None)
         except Unplannable as reason:
             raise ShardfoldError(f"cannot plan: {reason}") from None
-        # Without annotations, every device runs the whole program.
-        self._needed_flops = planner.baseline.flops / (meshes[0].device_count if is_bare else 1)
+        shared_out = planner.variables.unsplit_flops() / meshes[0].device_count
+        self._needed_flops = math.inf if manual_computations(graph) else shared_out
 
     def candidate(self, trial: Trial) -> Candidate:
         setting, figures = self.planner.setting, Figures.of(trial.estimate)

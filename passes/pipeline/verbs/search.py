@@ -116,8 +116,15 @@ def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
     return f"the program does not fit in a device's {format_bytes(limit)}: {subject} needs {needs}"
 
 
-def figures_as_given(as_read: Graph, setting: Setting) -> Figures:
-    return _as_given(as_read, setting)[0]
+def figures_of(graph: Graph, setting: Setting) -> Figures:
+    """Of a graph as read, which this uses up."""
+    return Figures.of(_estimate_as_read(graph, setting))
+
+
+def _estimate_as_read(graph: Graph, setting: Setting) -> Estimate:
+    import_inlined(graph)
+    propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
+    return estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
 
 
 def _summed_up(total: Estimate) -> tuple[Figures, Exposure]:
@@ -126,9 +133,7 @@ def _summed_up(total: Estimate) -> tuple[Figures, Exposure]:
 
 def _as_given(as_read: Graph, setting: Setting) -> tuple[Figures, Exposure]:
     with scratch_twin(as_read) as graph:
-        import_inlined(graph)
-        propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
-        return _summed_up(estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips))
+        return _summed_up(_estimate_as_read(graph, setting))
 
 
 def with_written_peak(outcome: Outcome, module: ir.Operation, setting: Setting) -> Outcome:
@@ -138,7 +143,7 @@ def with_written_peak(outcome: Outcome, module: ir.Operation, setting: Setting) 
     normalize((copy := cloned(module)).operation)
     with reading(copy.operation) as graph:
         open_composites(graph)
-        after = outcome.after._replace(peak_memory_bytes=figures_as_given(graph, setting).peak_memory_bytes)
+        after = outcome.after._replace(peak_memory_bytes=figures_of(graph, setting).peak_memory_bytes)
         graph.arena.release()
     is_news = outcome.after.peak_memory_bytes <= outcome.memory_limit < after.peak_memory_bytes
     notices = (_overflow_notice("as it is written, the plan", after, outcome.memory_limit),) if is_news else ()
