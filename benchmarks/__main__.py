@@ -16,6 +16,7 @@ SECTIONS = [
     "reporting",
     "accuracy",
     "memory",
+    "gains",
     "optimizing",
     "planning",
     "standard_plans",

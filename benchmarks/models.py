@@ -16,7 +16,10 @@ _TENSOR_PARALLEL = dict.fromkeys(("heads", "hidden", "vocabulary"), "model")
 
 
 class StandardPlan(NamedTuple):
-    """Mesh axes by logical name. Where two names of a tensor ask for one axis, the first has it."""
+    """Mesh axes by logical name, or by all of a tensor's names.
+
+    Where two names of a tensor ask for one axis, the first has it.
+    """
 
     activations: dict[str, Any]
     parameters: dict[str, Any]
@@ -27,6 +30,9 @@ STANDARD_PLANS = {
     "FSDP": StandardPlan({"batch": _BOTH}, {"width": _BOTH}),
     "Megatron": StandardPlan({"batch": "data", **_TENSOR_PARALLEL}, _TENSOR_PARALLEL),
     "FSDP + Megatron": StandardPlan({"batch": "data", **_TENSOR_PARALLEL}, {"width": "data", **_TENSOR_PARALLEL}),
+    "data parallel, split classifier": StandardPlan(
+        {"batch": _BOTH, "batch vocabulary": (None, _BOTH)}, {"vocabulary": _BOTH}
+    ),
     "expert parallel": StandardPlan({"experts": _BOTH, "batch": _BOTH}, {"experts": _BOTH}),
 }
 
@@ -62,7 +68,7 @@ class Model:
         mesh = sizes and AbstractMesh(tuple(sizes.values()), tuple(sizes), axis_types=(AxisType.Auto,) * len(sizes))
 
         def sharding(names: str, table: dict[str, Any]) -> NamedSharding:
-            entries = [table.get(name) for name in names.split()]
+            entries = table[names] if " " in names and names in table else list(map(table.get, names.split()))
             return NamedSharding(mesh, PartitionSpec(*(None if e in entries[:i] else e for i, e in enumerate(entries))))
 
         def abstract(tree: Any, side: int) -> Any:

@@ -15,6 +15,7 @@ _MODELS = {
     "GShard MoE": models.transformer(experts=16, batch=64),
     "ResNet with a huge classifier": models.resnet(),
 }
+_ONLY_FOR = {"expert parallel": "MoE", "data parallel, split classifier": "ResNet"}
 
 
 def run(setup: Setup) -> None:
@@ -25,7 +26,7 @@ def run(setup: Setup) -> None:
 def _rows(name: str, model: models.Model) -> Iterator[list[object]]:
     rivals = []
     for label, plan in models.STANDARD_PLANS.items():
-        if "MoE" in name or label != "expert parallel":
+        if _ONLY_FOR.get(label, "") in name:
             lowered = model.lower(_MESH, plan)
             peak = shardfold.report(lowered, hardware="ring").peak_memory_bytes
             rivals.append((measure(shardfold.load(lowered)).step_seconds, peak, label))
