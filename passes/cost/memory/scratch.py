@@ -1,10 +1,14 @@
 """The room that a kernel needs while it runs, beyond its inputs and outputs."""
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardfold.dialect import ops
 from shardfold.dialect.axes import total_size
+from shardfold.dialect.bindings import stablehlo
+from shardfold.dialect.signature import Signature
 from shardfold.passes.cost.fusion import FusedBody, Kernel, Role, elements_of
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind, local_shape
 from shardfold.passes.partitioning.context import REDUCE_WINDOW, SELECT_AND_SCATTER, Indexing
@@ -43,13 +47,15 @@ def scratch_of(body: FusedBody, back_end: str) -> dict[Kernel, Scratch]:
     for kernel in body.kernels:
         if not (kernel.is_open or (back_end != "cpu" and kernel.task.op.name in ops.DOTS and kernel.product)):
             plain.update(kernel.inputs)
-    found = {}
+    found, slices = {}, set[Piece]()
     for kernel in body.kernels:
         task = kernel.task
+        if isinstance(task, Compute) and task.op.name == "stablehlo.dynamic_slice":
+            slices.update(task.outputs)
         if not (task.inputs and task.outputs) or kernel.role in (Role.LIGHT, Role.CONTROL):
             continue
         if isinstance(task, Compute) and task.op.name not in ops.STABLEHLO_COLLECTIVES:
-            scratch = _of_op(task, back_end)
+            scratch = _of_op(task, back_end, reads_a_slice=not slices.isdisjoint(kernel.operands))
         else:
             scratch = _of_collectives(task, back_end, needs_plain=kernel.outputs[0] in plain)
         if scratch != NO_SCRATCH:
@@ -57,6 +63,8 @@ def scratch_of(body: FusedBody, back_end: str) -> dict[Kernel, Scratch]:
     for group in _merged_products(body) if back_end == "gpu" else ():
         joined = sum([kernel.task.inputs[1].type.local_bytes for kernel in group])
         found.update((kernel, Scratch(workspace=joined + _BLAS_WORKSPACE)) for kernel in group)
+    if back_end == "cpu":
+        found.update((kernel, Scratch(workspace=size)) for kernel, size in _reordering_products(body) if size)
     return found
 
 
@@ -96,7 +104,7 @@ def _joins_inner_dimension(source: Piece, target: Piece) -> bool:
     return any(new > old for old, new in spread[1:])
 
 
-def _of_op(task: Compute, back_end: str) -> Scratch:
+def _of_op(task: Compute, back_end: str, *, reads_a_slice: bool) -> Scratch:
     name, source, target = task.op.name, task.inputs[0], task.outputs[0]
     stages, widening, workspace = _landings(task, back_end), _widening(source, back_end), 0.0
     if name in _WINDOWS:
@@ -115,8 +123,7 @@ def _of_op(task: Compute, back_end: str) -> Scratch:
     elif name == ops.SCATTER and back_end == "cpu":
         workspace = _scatter_copies(task)
     elif name in ops.DOTS and back_end == "gpu":
-        is_sliced = any(each.value.op and _is_dynamic_slice(each) for each in task.inputs)
-        workspace = _SLICING_BLAS_WORKSPACE if is_sliced else _BLAS_WORKSPACE
+        workspace = _SLICING_BLAS_WORKSPACE if reads_a_slice else _BLAS_WORKSPACE
     elif task.op.signature.label in TOP_K and (back_end != "cpu" or widening > 1):
         workspace = 2 * _INDEX_BYTES * elements_of(source)  # it sorts keys and indices
     return Scratch(tuple(stages), workspace)
@@ -132,11 +139,33 @@ def _scatter_copies(task: Compute) -> float:
     return spelled + (0 if is_in_order else updates.type.local_bytes)
 
 
-def _is_dynamic_slice(piece: Piece) -> bool:
-    op = piece.value.op
-    while op and op.name == ops.RESHAPE:
-        op = op.operands[0].op
-    return op is not None and op.name == "stablehlo.dynamic_slice"
+def _reordering_products(body: FusedBody) -> Iterator[tuple[Kernel, float]]:
+    """With the bytes that each copies. A fused loop writes its only reader's order itself, unless it normalises."""
+    reads = Counter(piece for kernel in body.kernels for piece in kernel.inputs)
+    reduced, pliable = set[Piece](), set[Piece]()
+    for kernel in body.kernels:
+        task = kernel.task
+        if kernel.role is Role.REDUCTION:
+            reduced.update(task.outputs)
+        elif kernel.role is Role.LIGHT and reduced.isdisjoint(kernel.inputs):
+            pliable.update(piece for piece in kernel.outputs if reads[piece] == 1)
+        elif kernel.product and task.op.name == "stablehlo.dot_general":
+            copied = _reordered_operands(task.op.signature, *(piece.value.type.rank for piece in task.inputs))
+            yield kernel, sum([task.inputs[at].type.local_bytes for at in copied if kernel.operands[at] not in pliable])
+
+
+@functools.lru_cache(maxsize=1024)
+def _reordered_operands(product: Signature, lhs_rank: int, rhs_rank: int) -> tuple[int, ...]:
+    """The CPU multiplies [batch, rows, depth] by [batch, depth, columns], or by a matrix in either order."""
+    numbers = stablehlo.DotDimensionNumbers(product.attributes["dot_dimension_numbers"])
+    batch, depth = len(numbers.lhs_batching_dimensions), len(numbers.lhs_contracting_dimensions)
+    lhs = numbers.lhs_batching_dimensions + numbers.lhs_contracting_dimensions
+    rhs = numbers.rhs_batching_dimensions + numbers.rhs_contracting_dimensions
+    in_order = (
+        lhs == [*range(batch), *range(lhs_rank - depth, lhs_rank)],
+        rhs == list(range(batch + depth)) or (rhs_rank == 2 and not batch),
+    )
+    return tuple(at for at, is_in_order in enumerate(in_order) if not is_in_order)
 
 
 def _merged_products(body: FusedBody) -> list[list[Kernel]]:
