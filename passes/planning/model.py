@@ -11,6 +11,7 @@ from shardfold.dialect.sharding import Layout
 from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.partitioning.collectives import Tensor
 from shardfold.passes.partitioning.context import REDUCE_WINDOW
+from shardfold.passes.partitioning.profiles import profile_of
 from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.partitioning.strategies import own_strategies
 from shardfold.passes.partitioning.strategy import VIEWS, Assignment, Strategy, own_seconds
@@ -76,6 +77,7 @@ class _Priced:
     def _finishes(self, slot: int) -> _Finishes:
         """An all-reduce, or a reduce-scatter into one of the dimensions."""
         tensor, model = self.site.tensors[slot], self.model
+        profile = profile_of(model.hardware.back_end, at_worst=True)
         is_partial = any(strategy.partial for strategy in self.strategies)
         ways = 1 + len(tensor.shape) * is_partial
         layouts = [[strategy.layouts[slot] for strategy in self.strategies] for _ in range(ways)]
@@ -93,7 +95,7 @@ class _Priced:
                     if is_split_already or tensor.shape[dim] % total_size(layout[dim]):
                         continue
                     layouts[way][label], numbers[way, label] = layout, model.routes.number(tensor, layout)
-                collectives = finish(self.site, slot, strategy, layout, model.parts.mesh).collectives
+                collectives = finish(self.site, slot, strategy, layout, model.parts.mesh, profile).collectives
                 seconds[way, label] = sum(model.hardware.seconds(each, model.parts.mesh) for each in collectives)
         seconds[0] /= self.runs_per_sum
         return _Finishes(layouts, numbers, seconds)
