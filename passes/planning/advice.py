@@ -1,210 +1,158 @@
 """Finds the few constraints that bring most of a plan's gain.
 
 Our engine predicts what XLA makes of a module. So: add some constraints to the original, predict,
-pin the costly values that depart from the plan, and repeat; then drop what proves needless.
+constrain the costly values that depart from the plan, and repeat; then drop what proves needless.
 Before that, try to settle the first conflicts the other way.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import replace
 
-from shardfold.dialect import ops
-from shardfold.dialect.axes import is_prefix
-from shardfold.dialect.sharding import Sharding
-from shardfold.passes.cost.estimate import Estimate, estimate
 from shardfold.passes.graph.naming import ValueNames, is_in_backward_pass, source_of
-from shardfold.passes.graph.nodes import ERASED, Graph, Op
-from shardfold.passes.graph.twins import scratch_twin
-from shardfold.passes.partitioning.context import GATHER
-from shardfold.passes.partitioning.sites import CONTRACTIONS
-from shardfold.passes.partitioning.xla.partitioner import natural_results, partition
-from shardfold.passes.planning.choices import Choice
+from shardfold.passes.graph.nodes import Graph
+from shardfold.passes.planning.doubt import MODEL_ERROR
 from shardfold.passes.planning.outcome import Advice, Constraint
-from shardfold.passes.planning.pins import Pin, Pins
 from shardfold.passes.planning.planner import Planner
+from shardfold.passes.planning.predictions import Prediction, Predictor
 from shardfold.passes.planning.search import Trial
-from shardfold.passes.shardy.exporting.reshards import layout_of
-from shardfold.passes.shardy.importing.pipeline import import_graph
-from shardfold.passes.shardy.xla_view import inline_calls, propagate_as_xla
+from shardfold.passes.planning.suggestions import Suggestion
 
+MOST_ENTRIES = 10
+_LONGEST_DRAFT = 4 * MOST_ENTRIES  # a longer one is seldom cut down far enough
 _AIM, _ENOUGH = 0.97, 0.945  # shares of the saving: to be reached by adding, and kept while dropping
-_ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL, _MOST_REVERSALS = 0.92, 0.1, 3
-_WORK = 400_000  # ops to be propagated in all; each prediction takes the whole program
-_WILFUL = CONTRACTIONS | {GATHER, ops.SCATTER}  # ops that XLA partitions by heuristics of its own
+_ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL = 0.92, 0.1
+_LEAST_STAKE = 0.01
 
-_SecondsByOperand = dict[tuple[int, int | None], float]
-"""Seconds, by the position of an op and the index of its operand, if any."""
-
-
-class _Prediction(NamedTuple):
-    share: float  # of the plan's saving
-    safe_share: float  # were XLA to do badly wherever we are unsure of it
-    remedies: list[Pin]  # to add next
-    first_departure: list[Pin]
-    reversals: list[Pin]  # each settles an early conflict in favour of the operand that lost it
+_WORK = 60_000  # ops to be propagated and priced in all; each prediction takes the whole program
+_FEWEST_PREDICTIONS, _MOST_PREDICTIONS = 2, 150
+_THOROUGH = 10  # times as many, where the advice is all that is asked for
+_AMPLE = 20  # predictions, with which we can afford to add more constraints than we keep
 
 
 class Adviser:
-    def __init__(self, planner: Planner, trial: Trial, as_read: Graph) -> None:
+    def __init__(self, planner: Planner, trial: Trial, as_read: Graph, *, thorough: bool) -> None:
+        """`trial` is the plan that `optimize` writes."""
         self.planner, self.as_read = planner, as_read
-        self.plan = plan = trial.estimate
-        self.pins = Pins(planner.variables.choices, planner.inlined_ops, trial.plan)
-        self.results = [pin for pin in self.pins.spots if pin.operand is None and not pin.block.is_one_layout]
-        self.planned_costs = _costs_by_operand(plan, planner.inlined_ops)
-        self.predictions_left = max(10, min(150, _WORK // len(planner.inlined_ops)))
-        self._is_plain: dict[object, bool] = {}
+        self.whole_saving = planner.baseline.step_seconds - trial.estimate.step_seconds
+        affordable = max(_FEWEST_PREDICTIONS, _WORK // len(planner.inlined_ops))
+        self.predictions_left = min(_MOST_PREDICTIONS, affordable * (_THOROUGH if thorough else 1))
+        self._tried: list[Prediction] = []
+        self._stakes: dict[Suggestion, float] = {}  # the share that each was last seen, or else expected, to bring
+        self._chosen: list[Suggestion] = []
 
-    def choose(self) -> tuple[list[Pin], float]:
-        chosen: list[Pin] = []
-        now = self._predict(chosen)
-        budget = self.predictions_left
-        if shortcut := self._shortcut(now):
-            return shortcut
-        self.predictions_left = budget
-        # Where a large tensor first departs is often the cause of all that follows.
-        if (first := self._predict(now.first_departure)).safe_share > now.safe_share:
-            chosen, now = now.first_departure, first
-        while now.safe_share < _AIM and now.remedies and self.predictions_left > 0:
-            chosen += now.remedies
-            now = self._predict(chosen)
-        floor = min(now.safe_share, _ENOUGH)
-        stride = max(1, len(chosen) // 4)
-        while stride and chosen:
-            for start in reversed(range(0, len(chosen), stride)):
-                fewer = chosen[:start] + chosen[start + stride :]
-                if self.predictions_left > 0 and (trial := self._predict(fewer)).safe_share >= floor:
-                    chosen, now = fewer, trial
-            stride //= 2
-        return [pin for pin in self.pins.spots if pin in chosen], now.share
+    def advise(self) -> Advice:
+        planner, solved = self.planner, self.planner.solved
+        before = planner.baseline.step_seconds
+        # Constraints can bring about the solver's layouts, but no islands.
+        layouts = replace(solved.plan, islands=frozenset())
+        planned = planner.estimate(layouts) if solved.plan.islands else solved.estimate
+        saving = max(0, before - planned.step_seconds)
+        reach = saving / max(saving, self.whole_saving)
+        if saving <= MODEL_ERROR * before:
+            return Advice((), 0, 1 - reach)
+        self._predictor = Predictor(planner, planned, self.as_read)
+        best = self._search(least_share=MODEL_ERROR * before / saving)
+        if best is None:
+            return Advice((), 0, 1 - reach)
+        stakes = {each: max(_LEAST_STAKE, self._stakes[each]) for each in best.chosen}
+        self._chosen = best.chosen
+        share = min(1, best.share * saving / self.whole_saving)
+        names, total = ValueNames(planner.graph), sum(stakes.values())
+        dearest_first = sorted(stakes, key=lambda each: -stakes[each])
+        return Advice(
+            tuple(self._describe(each, share * stakes[each] / total, names) for each in dearest_first), share, 1 - reach
+        )
 
-    def _shortcut(self, now: _Prediction) -> tuple[list[Pin], float] | None:
+    def apply(self, graph: Graph) -> None:
+        """Adds the advised constraints to a graph as read."""
+        self._predictor.suggestions.apply(graph, self._chosen)
+
+    def _search(self, least_share: float) -> Prediction | None:
+        original, is_ample = self._predictor.original(), self.predictions_left >= _AMPLE
+        if not (is_ample and self._reverse_conflicts(original)):
+            longest = self._add(original, _LONGEST_DRAFT if is_ample else MOST_ENTRIES)
+            if longest.share > least_share:
+                self._drop(longest)
+        worthy = [each for each in self._tried if len(each.chosen) <= MOST_ENTRIES and each.safe_share > least_share]
+        floor = min(_ENOUGH_IF_SIMPLE, max((each.safe_share for each in worthy), default=0) - _LEAST_STAKE)
+        good = [each for each in worthy if each.safe_share >= floor]
+        return min(good, key=lambda each: (len(each.chosen), -each.safe_share), default=None)
+
+    def _predict(self, chosen: list[Suggestion]) -> Prediction:
+        known = next((each for each in self._tried if set(each.chosen) == set(chosen)), None)
+        if known is None:
+            self.predictions_left -= 1
+            self._tried.append(known := self._predictor.predict(chosen))
+        return known
+
+    def _with(self, now: Prediction, added: dict[Suggestion, float]) -> Prediction:
+        """What they bring together is divided as it was expected to be."""
+        after = self._predict([*now.chosen, *added])
+        gain, expected = after.share - now.share, sum(added.values())
+        self._stakes |= {each: gain * share / expected for each, share in added.items()}
+        return after
+
+    def _reverse_conflicts(self, now: Prediction) -> bool:
         """Reversing a conflict or two is far simpler than following the plan, and often nearly as good."""
-        chosen: list[Pin] = []
         while now.safe_share < _ENOUGH_IF_SIMPLE:
-            trials = [(self._predict([*chosen, pin]), pin) for pin in now.reversals]
-            best, pin = max(trials, key=lambda trial: trial[0].safe_share, default=(now, None))
-            if pin is None or best.safe_share < now.safe_share + _WORTH_A_REVERSAL:
-                return None
-            now, chosen = best, [*chosen, pin]
-        return chosen, now.share
+            trials = [self._with(now, {each: 1}) for each in now.reversals if self.predictions_left > _AMPLE // 2]
+            best = max(trials, key=lambda trial: trial.safe_share, default=now)
+            if best.safe_share < now.safe_share + _WORTH_A_REVERSAL:
+                return False
+            now = best
+        return True
 
-    def apply(self, graph: Graph, chosen: list[Pin]) -> list[Op]:
-        """Adds the constraints to a graph as read. Returns the ops that positions refer to."""
-        inline_calls(graph)
-        self.pins.apply(program := graph.walk(), chosen)
-        return program
+    def _add(self, now: Prediction, most: int) -> Prediction:
+        """Returns the best draft, which need not be the last."""
+        drafts = [now]
+        # Where a large tensor first departs is often the cause of all that follows.
+        if now.first_departure:
+            drafts.append(first := self._with(now, dict.fromkeys(now.first_departure, 1)))
+            now = first if first.share > now.share or first.safe_share > now.safe_share else now
+        kept_for_dropping = self.predictions_left // 2 if most > MOST_ENTRIES else 0
+        while now.safe_share < _AIM and self.predictions_left > kept_for_dropping:
+            # With few predictions left, more has to be mended at once.
+            wanted = sum(now.remedies.values()) * (0.6 if self.predictions_left > _AMPLE else 0.95)
+            added: dict[Suggestion, float] = {}
+            for each, share in now.remedies.items():
+                if sum(added.values()) < wanted and len(now.chosen) + len(added) < most:
+                    added[each] = share
+            if not added:
+                break
+            drafts.append(now := self._with(now, added))
+        return max(drafts, key=lambda draft: draft.safe_share)
 
-    def _predict(self, chosen: list[Pin]) -> _Prediction:
-        setting, before = self.planner.setting, self.planner.baseline.step_seconds
-        self.predictions_left -= 1
-        setting.progress(f"trying {len(chosen)} constraints as advice")
-        with scratch_twin(self.as_read) as graph:
-            program = self.apply(graph, chosen)
-            import_graph(graph)
-            propagate_as_xla(graph, setting.rules, setting.hardware.back_end)
-            total = estimate(graph, setting.rules, setting.hardware, assumed_trips=setting.assumed_trips)
-            costs = _costs_by_operand(total, program)
-            excess: dict[Choice, float] = defaultdict(float)
-            doubt = 0.0
-            for pin, spots in self.pins.spots.items():
-                for spot in spots:
-                    place = (spot.position, None if pin.operand is None else spot.number)
-                    risk = self._risk(pin.block, program[spot.position]) if pin.operand is None else 0
-                    excess[pin.block] += costs.get(place, 0) - self.planned_costs.get(place, 0) + risk
-                    doubt += risk
-            saving, planned_saving = before - total.step_seconds, before - self.plan.step_seconds
-            remedies = dict.fromkeys(self._remedies(program, excess, set(chosen)))
-            first, reversals = self._first_departure(program), islice(self._reversals(program), _MOST_REVERSALS)
-            shares = saving / planned_saving, (saving - doubt) / planned_saving
-            return _Prediction(*shares, list(remedies), first, list(reversals))
+    def _drop(self, now: Prediction) -> None:
+        """First what is needless, and then, if the list is still too long, what brings least."""
+        floor, stride = min(now.safe_share, _ENOUGH), max(1, len(now.chosen) // 4)
+        while stride and len(now.chosen) > 1:
+            for start in reversed(range(0, len(now.chosen), stride)):
+                fewer = now.chosen[:start] + now.chosen[start + stride :]
+                if fewer and self.predictions_left > (len(now.chosen) > MOST_ENTRIES):
+                    if (trial := self._predict(fewer)).safe_share >= floor:
+                        now = trial
+                    elif stride == 1:
+                        self._stakes[now.chosen[start]] = now.share - trial.share
+            stride //= 2
+        if (surplus := len(now.chosen) - MOST_ENTRIES) > 0:
+            least = sorted(now.chosen, key=lambda each: self._stakes[each])
+            # Some bring little themselves, but keep XLA from doing badly.
+            for start in range(min(self.predictions_left, 4)):
+                self._predict([each for each in now.chosen if each not in least[start : start + surplus]])
 
-    def _risk(self, block: Choice, op: Op) -> float:
-        """XLA is sure to do as we predict only where it has but to slice or gather. Elsewhere it may gather all."""
-        site = block.site
-        if site.signature.name not in _WILFUL or op.state == ERASED:
-            return 0
-        layouts = tuple(layout_of(value) for value in (*op.operands, *op.results))
-        if (key := (block, layouts)) not in self._is_plain:
-            used = partition(site, layouts, self.plan.mesh).strategy.layouts
-            results = site.rule.operand_count
-            self._is_plain[key] = all(
-                all(map(is_prefix, wanted, had)) or (slot < results and all(map(is_prefix, had, wanted)))
-                for slot, (had, wanted) in enumerate(zip(layouts, used))
-            )
-        largest = max(tensor.local_bytes(tensor.replicated) for tensor in site.tensors)
-        return 0 if self._is_plain[key] else block.times * largest / self.plan.hardware.link_bandwidth
-
-    def _remedies(self, program: list[Op], excess: dict[Choice, float], chosen: set[Pin]) -> Iterator[Pin]:
-        """Mends the dearest blocks, until most of the excess that can be mended is covered."""
-        pins, mendable = self.pins, []
-        for block in sorted((block for block in excess if excess[block] > 0), key=lambda block: -excess[block]):
-            operands = pins.operands.get(block, {})
-            # One stage at a time, as the result or the operands' definitions often set the rest right.
-            for stage in ([Pin(block, None)], [pins.sources[pin] for pin in operands], operands):
-                if found := [pin for pin in stage if pin not in chosen and pins.departs(program, pin)]:
-                    mendable.append((excess[block], found))
-                    break
-        # Large programs afford few predictions, and so mend more at once.
-        left = sum(cost for cost, _ in mendable) * (0.6 if self.predictions_left > 20 else 0.95)
-        for cost, found in mendable:
-            if left > 0:
-                yield from found
-                left -= cost
-
-    def _first_departure(self, program: list[Op]) -> list[Pin]:
-        return _large([pin for pin in self.results if self.pins.departs(program, pin)])[:1]
-
-    def _reversals(self, program: list[Op]) -> Iterator[Pin]:
-        mesh = self.plan.mesh
-        for pin in _large(self.results):
-            op = program[self.pins.spots[pin][0].position]
-            if op.state != ERASED and len(op.results) == 1 and len(op.operands) > 1:
-                layouts = [layout_of(value) for value in (*op.operands, *op.results)]
-                for layout in dict.fromkeys(natural_results(pin.block.site, layouts, mesh)):
-                    if not all(map(is_prefix, layout, layouts[-1])):
-                        yield pin._replace(override=Sharding.of_layout(mesh, layout))
-
-    def describe(self, chosen: list[Pin], share: float) -> Advice:
-        names, constraints = ValueNames(self.planner.graph), []
-        for pin in chosen:
-            spots = self.pins.spots_of(pin)
-            spot = spots[0]
-            op = self.planner.inlined_ops[spot.position]
-            value = (op.results if pin.operand is None else op.operands)[spot.number]
-            constraints.append(
-                Constraint(
-                    source_of(op),
-                    op.signature.label,
-                    None if pin.operand is None else spot.number,
-                    names.of(value),
-                    str(value.type),
-                    spot.own,
-                    spot.route,
-                    len({spot.position for spot in spots}),
-                    is_in_backward_pass(op),
-                )
-            )
-        return Advice(tuple(constraints), share)
-
-
-def _large(pins: list[Pin]) -> list[Pin]:
-    results = {pin: pin.block.site.tensors[-1] for pin in pins}
-    sizes = {pin: tensor.local_bytes(tensor.replicated) for pin, tensor in results.items()}
-    largest = max(sizes.values(), default=0)
-    return [pin for pin, size in sizes.items() if size * 50 >= largest]
-
-
-def _costs_by_operand(total: Estimate, program: list[Op]) -> _SecondsByOperand:
-    """Charges each transfer to the operand of the original program that it serves, or else to the op."""
-    positions = {op: position for position, op in enumerate(program)}
-    costs: _SecondsByOperand = defaultdict(float)
-    for transfer in total.transfers:
-        op = transfer.op
-        index = op.operands.index(transfer.value) if transfer.value in op.operands else None
-        while op not in positions and op.results and op.results[0].uses:
-            op, index = op.results[0].uses[0]
-        if op in positions:
-            costs[positions[op], index] += transfer.seconds
-    return costs
+    def _describe(self, suggestion: Suggestion, share: float, names: ValueNames) -> Constraint:
+        spots = self._predictor.suggestions.spots_of(suggestion)
+        spot = spots[0]
+        op = self.planner.inlined_ops[spot.position]
+        value = (op.results if suggestion.operand is None else op.operands)[spot.number]
+        return Constraint(
+            source_of(op),
+            op.signature.label,
+            None if suggestion.operand is None else spot.number,
+            names.of(value),
+            str(value.type),
+            spot.own,
+            spot.route,
+            len({spot.position for spot in spots}),
+            is_in_backward_pass(op),
+            share,
+        )

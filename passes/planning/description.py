@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import Estimate
 from shardfold.passes.cost.memory import Purpose
-from shardfold.passes.graph.naming import ValueNames, source_of
+from shardfold.passes.graph.naming import Op, ValueNames, source_of
 from shardfold.passes.graph.nodes import Value
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.sites import CONTRACTIONS, tensor_of
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.folding import Repetition
-from shardfold.passes.planning.outcome import Advice, ArgumentGroup, Figures, FoldedBlock, Outcome
+from shardfold.passes.planning.outcome import Advice, ArgumentGroup, Figures, FoldedBlock, IslandGroup, Outcome
 from shardfold.passes.planning.planner import Planner
 from shardfold.passes.planning.search import Trial
 from shardfold.passes.planning.setting import Setting
@@ -22,6 +22,7 @@ def describe(
     planner: Planner, trial: Trial, before: Figures, limit: float, advice: Advice | None, notices: Iterable[str]
 ) -> Outcome:
     main = planner.main
+    is_staged = main.body.ops[-1] in trial.plan.islands
     return Outcome(
         planner.setting.hardware.name,
         trial.plan.mesh,
@@ -36,6 +37,8 @@ def describe(
         parameters=_argument_groups(planner, trial.plan),
         argument_shardings=tuple(map(trial.plan.sharding_of, main.body.arguments)),
         result_shardings=tuple(map(trial.plan.sharding_of, main.results)),
+        islands=() if is_staged else _island_groups(planner, trial.plan),
+        is_staged=is_staged,
         advice=advice,
     )
 
@@ -71,6 +74,14 @@ def describe_overflow(planner: Planner, trial: Trial, limit: float) -> str:
         name = names.argument_name(value) or names.of(value)
         lines.append(f"  {format_bytes(buffer.local_bytes):>9}  {value.type}  {name}" + (f"  {place}" if place else ""))
     return "\n".join(lines)
+
+
+def _island_groups(planner: Planner, plan: Plan) -> tuple[IslandGroup, ...]:
+    groups: dict[str, list[Op]] = defaultdict(list)
+    for op in planner.main.body.walk() if plan.islands else ():
+        if op in plan.islands:
+            groups[op.signature.label].append(op)
+    return tuple(IslandGroup(label, len(alike), source_of(alike[0])) for label, alike in groups.items())
 
 
 def _folded_block(repetition: Repetition) -> FoldedBlock:

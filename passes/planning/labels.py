@@ -1,5 +1,6 @@
 """The labels of each variable: the ways to put the mesh's parts on its factors that the search considers."""
 
+import copy
 import functools
 import itertools
 import math
@@ -54,6 +55,13 @@ class Labels:
         self._splittable = functools.cache(self._splittable_sizes)
         self._assignment_lists: dict[object, list[Assignment]] = {}
         self.assignments = [self._assignments_of(members) for members in variables.members]
+
+    def without_demand(self, variable: int) -> list[Assignment]:
+        """For a variable that holds a value: its labels, and then those that its demand rules out."""
+        holder = copy.copy(self.variables.members[variable][0])
+        holder.demand = None
+        own, free = self.assignments[variable], self._free_assignments([holder])
+        return self._assignment_lists.setdefault((id(own), id(free)), list(dict.fromkeys([*own, *free])))
 
     def _assignments_of(self, members: list[Choice]) -> list[Assignment]:
         found, crossing = self._free_assignments(members), members[0].crossing

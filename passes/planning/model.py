@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -112,6 +113,10 @@ class Model:
         self._priced: dict[object, _Priced] = {}
         self._tables: dict[object, CostArray] = {}
         self.assignments = labels.assignments
+        self._pose()
+
+    def _pose(self) -> None:
+        variables = self.variables
         self.problem = Problem([np.zeros(len(each)) for each in self.assignments])
         for (variable, site), times in variables.work.items():
             self.problem.unary[variable] += times * self.priced(Port(variable, site, 0)).seconds
@@ -120,6 +125,15 @@ class Model:
         self._own_seconds = [seconds.copy() for seconds in self.problem.unary]
         for (source, target), times in variables.traffic.items():
             self.problem.add_pair(source.variable, target.variable, times * self._table(source, target))
+
+    def without_demands(self, lifted: Iterable[int]) -> "Model":
+        """Those variables get every layout, after the labels that they have. All other prices are reused."""
+        model = copy.copy(self)
+        model.assignments = list(self.assignments)
+        for variable in lifted:
+            model.assignments[variable] = self.labels.without_demand(variable)
+        model._pose()
+        return model
 
     def with_hiding(self, hidden_share: float) -> "Model":
         """The same options, with that share taken off the price of what is not on the critical path."""

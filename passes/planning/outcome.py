@@ -73,11 +73,28 @@ class Constraint(NamedTuple):
     route: tuple[Sharding, ...]  # to be applied in turn, for this one operand
     repeats: int
     is_gradient: bool  # the op belongs to the backward pass of that line
+    saving_share: float  # its part of the advice's
 
 
 class Advice(NamedTuple):
-    constraints: tuple[Constraint, ...]
+    constraints: tuple[Constraint, ...]  # the dearest first; none if they would bring less than the model's error
     saving_share: float  # of the plan's modelled saving, brought by these alone
+    island_share: float  # of that saving, which takes islands, and so no constraint can bring
+
+
+class CostlyConstraint(NamedTuple):
+    """Constraints of the user's own, without which `optimize` would find a quicker plan."""
+
+    places: tuple[Place, ...]  # one to a line; several if they cost time only together
+    speedup: float  # modelled, over what `optimize` gives now
+
+
+class IslandGroup(NamedTuple):
+    """Ops of one kind that we partition ourselves."""
+
+    op: str
+    op_count: int
+    place: Place | None  # of the first
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,7 +115,10 @@ class Outcome:
     result_shardings: tuple[Sharding | None, ...] = ()
     meshes: tuple[Candidate, ...] = ()  # the best few, if the mesh was ours to choose; all without islands
     clusters: tuple[Candidate, ...] = ()  # one for each chip and number of devices, if several were given
+    islands: tuple[IslandGroup, ...] = ()
+    is_staged: bool = False  # the whole program is one island
     advice: Advice | None = None
+    costly_constraints: tuple[CostlyConstraint, ...] = ()  # the dearest first
     decisions: Decisions = field(default_factory=dict)  # for the plan file
     compiled_before: Compiled | None = None  # with `compile`, if the original is for the same devices and compiles
     compiled_after: Compiled | None = None  # with `compile`

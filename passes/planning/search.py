@@ -75,7 +75,7 @@ class Search:
         return Model(self.variables, parts, self.hardware, window)
 
     def try_models(self, models: Iterable[Model]) -> None:
-        solved = [(_solve(model.problem, self._cutoff()), model) for model in models]
+        solved = [(solve_scaled(model.problem, self._cutoff()), model) for model in models]
         for solution, model in sorted(solved, key=lambda pair: pair[0].cost):
             if solution.cost < self._cutoff():
                 trial = self._try(model, solution.labels, solution.bound)
@@ -96,7 +96,7 @@ class Search:
             self.progress("trading time for memory")
             usage |= {variable: np.maximum(used, usage[variable]) for variable, used in trials[-1].usage.items()}
             unary = [costs + price * usage[variable] for variable, costs in enumerate(model.problem.unary)]
-            labels = _solve(Problem(unary, model.problem.pairs), math.inf, thorough=False).labels
+            labels = solve_scaled(Problem(unary, model.problem.pairs), math.inf, thorough=False).labels
             known = next((trial for trial in trials if trial.labels == labels), None)
             trials.append(known or self._try(model, labels, roomy.bound))
             if self.fits(trials[-1]):
@@ -139,7 +139,7 @@ def _scaled(problem: Problem, scale: float) -> Problem:
     return Problem([costs * scale for costs in problem.unary], {k: table * scale for k, table in problem.pairs.items()})
 
 
-def _solve(problem: Problem, cutoff: float, *, thorough: bool = True) -> Solution:
+def solve_scaled(problem: Problem, cutoff: float, *, thorough: bool = True) -> Solution:
     """The solver's tolerances expect a total near 1."""
     scale = 1 / (sum(float(costs.min()) for costs in problem.unary) or 1)
     labels, cost, bound = solve(_scaled(problem, scale), cutoff=cutoff * scale, thorough=thorough)

@@ -9,7 +9,10 @@ from shardfold.dialect.partition_spec import partition_spec
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.units import format_bytes, format_flops, format_seconds
 from shardfold.passes.graph.naming import shortened
-from shardfold.passes.planning.outcome import Advice, Candidate, Outcome
+from shardfold.passes.planning.outcome import Advice, Candidate, CostlyConstraint, Outcome
+
+_MOST_PLACES = 4
+_NOTABLE_SHARE = 0.05
 
 
 def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
@@ -20,7 +23,9 @@ def summarize(outcome: Outcome, *, with_parameters: bool) -> str:
         _candidates("The best meshes, with modelled times and every op left to XLA:", outcome.meshes),
         _search(outcome),
         _parameters(outcome) if with_parameters else (),
+        _islands(outcome),
         _advice(outcome.advice, outcome.mesh) if outcome.advice else (),
+        _costly_constraints(outcome.costly_constraints),
         (f"note: {notice}" for notice in outcome.notices),
     ]
     return printable_lines("\n\n".join(filter(None, map("\n".join, sections))))
@@ -88,7 +93,7 @@ def _search(outcome: Outcome) -> Iterator[str]:
     if outcome.is_planned:
         yield (
             f"Optimality gap: {outcome.gap:.2%}, over {outcome.variable_count} variables"
-            " (for our cost model and this folding; the bound ignores the memory limit)"
+            " (for the solver's sum of times, with no overlap or memory limit; not for the step time)"
         )
 
 
@@ -107,9 +112,42 @@ def _parameters(outcome: Outcome) -> Iterator[str]:
         yield from table([("block", "argument", "type", "sharding", "per device"), *rows], "<<<<>")
 
 
+def _islands(outcome: Outcome) -> Iterator[str]:
+    if outcome.is_staged:
+        yield "shardfold partitions the whole program itself, and orders its collectives so that products hide them."
+    if outcome.islands:
+        yield "shardfold partitions these ops itself, as islands:"
+    for each in outcome.islands:
+        place = f", {'from' if each.op_count > 1 else 'at'} {shortened(each.place)}" if each.place else ""
+        yield f"  {each.op_count} x {each.op}{place}"
+
+
+def _costly_constraints(costly: Sequence[CostlyConstraint]) -> Iterator[str]:
+    if costly:
+        yield "Your own constraints were kept, but some cost time. Modelled, `optimize` would be faster still if you"
+    for each in costly:
+        lines = [f"{shortened(place).file}:{place.line}" for place in each.places]
+        more = f" and {len(lines) - _MOST_PLACES} more" * (len(lines) > _MOST_PLACES)
+        where = f"constraint{'s' * (len(lines) > 1)} at {', '.join(lines[:_MOST_PLACES])}{more}"
+        yield f"  remove the {where}: {each.speedup:.2f} times"
+
+
 def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
+    if advice.island_share >= _NOTABLE_SHARE:
+        yield f"{advice.island_share:.0%} of the saving comes from our own partitioning, which no constraint can give."
+    if advice.constraints:
+        yield from _constraints(advice, mesh)
+    elif advice.island_share < 1 - _NOTABLE_SHARE:
+        yield "No short list of constraints was found that gains more than the cost model's error."
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "<1%"
+
+
+def _constraints(advice: Advice, mesh: Mesh) -> Iterator[str]:
     count = len(advice.constraints)
-    yield f"{count} constraint{'s bring' if count != 1 else ' brings'} {min(advice.saving_share, 1):.0%} of the saving:"
+    yield f"{count} constraint{'s bring' if count != 1 else ' brings'} {_percent(advice.saving_share)} of the saving:"
     pieces = _pieces(
         mesh, (sharding for each in advice.constraints for sharding in (each.sharding, *each.route) if sharding)
     )
@@ -120,7 +158,9 @@ def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
         what = "the result" if each.operand is None else f"operand {each.operand}"
         details = [each.value, each.type]
         details += ["in the backward pass"] * each.is_gradient + [f"{each.repeats} repeats"] * (each.repeats > 1)
-        yield f"  {f'{shortened(each.place)}: ' if each.place else ''}on {what} of {each.op} ({', '.join(details)})"
+        share = f"{_percent(each.saving_share):>3} " * (count > 1)
+        place = f"{shortened(each.place)}: " if each.place else ""
+        yield f"  {share}{place}on {what} of {each.op} ({', '.join(details)})"
         if each.sharding:
             yield f"      x = jax.lax.with_sharding_constraint(x, {partition_spec(each.sharding.layout, pieces)})"
         for source, sharding in zip(("x", *["operand"] * len(each.route)), each.route):

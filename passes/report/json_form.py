@@ -7,7 +7,7 @@ from shardfold.dialect.axes import Axes
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.compiling.records import Compiled
 from shardfold.passes.report.comparison import changes
-from shardfold.passes.report.records import Assessment, CollectiveGroup, OpOrigin, Remedy, ShardedValue, axes_text
+from shardfold.passes.report.records import Assessment, CollectiveGroup, OpOrigin, Remedy, ShardedValue
 
 Json = dict[str, Any]
 
@@ -152,7 +152,7 @@ def _layout(layout: Layout) -> list[list[str]]:
 
 
 def _axes(axes: Axes) -> list[str]:
-    return [axes_text((axis,)) for axis in axes]
+    return [axis.name if axis.is_whole else f"{axis.name}:({axis.pre_size}){axis.size}" for axis in axes]
 
 
 def _rounded(seconds: float) -> float:

@@ -173,8 +173,8 @@ class Assessment:
 
 
 def axes_text(axes: Axes) -> str:
-    """Such as `data*model`; part of an axis is `data:(1)2`."""
-    return "*".join(axis.name if axis.is_whole else f"{axis.name}:({axis.pre_size}){axis.size}" for axis in axes)
+    """Such as `data*model`; part of an axis is spelled as in the IR, `"data":(1)2`."""
+    return "*".join(axis.name if axis.is_whole else str(axis) for axis in axes)
 
 
 def layout_text(layout: Layout) -> str:

@@ -35,10 +35,10 @@ def replayed(text, trips=1):
         ("replica_groups={{0,1},{2,3},{4,5},{6,7}}", [0, 1], "y"),
         ("replica_groups={}", list(range(8)), "x*y"),
         ("replica_groups=[2,4]<=[4,2]T(1,0)", [0, 2, 4, 6], "x"),
-        ("replica_groups=[2,4]<=[8]", [0, 1, 2, 3], "x:(2)2*y"),
-        ("replica_groups=mesh['a'=4,'b'=2] {'a':(1)2}", [0, 4], "x:(1)2"),
+        ("replica_groups=[2,4]<=[8]", [0, 1, 2, 3], '"x":(2)2*y'),
+        ("replica_groups=mesh['a'=4,'b'=2] {'a':(1)2}", [0, 4], '"x":(1)2'),
         ("replica_groups=mesh['a'=2,'b'=4], device_ids=([4,2]T(1,0)) {'b'}", [0, 2, 4, 6], "x"),
-        ("replica_groups=mesh['a'=4,'b'=2], device_ids=(0,2,1,3,4,6,5,7) {'b'}", [0, 2], "x:(2)2"),
+        ("replica_groups=mesh['a'=4,'b'=2], device_ids=(0,2,1,3,4,6,5,7) {'b'}", [0, 2], '"x":(2)2'),
         ("source_target_pairs={{0,2},{2,4},{4,6}}", [0, 2], "x"),
     ],
 )

@@ -19,11 +19,12 @@ from shardfold.passes.pipeline.search_options import AdvisedOptions, OptimizeOpt
 from shardfold.passes.pipeline.verbs.confirming import confirmed
 from shardfold.passes.pipeline.verbs.propagate import propagate_graph_as_read
 from shardfold.passes.planning.advice import Adviser
+from shardfold.passes.planning.costly_constraints import costly_constraints
 from shardfold.passes.planning.demands import drop_inner_annotations
 from shardfold.passes.planning.description import describe, describe_overflow, notices_of
 from shardfold.passes.planning.doubt import MODEL_ERROR, Exposure, doubtful_seconds, exposure_of
 from shardfold.passes.planning.explicit_axes import drop_type_constraints, mark_as_rewritten
-from shardfold.passes.planning.outcome import Figures, Outcome
+from shardfold.passes.planning.outcome import CostlyConstraint, Figures, Outcome
 from shardfold.passes.planning.planner import Planner, Unplannable
 from shardfold.passes.planning.setting import Progress, Setting, no_progress
 from shardfold.passes.shardy.xla_view import import_inlined, propagate_as_xla
@@ -57,6 +58,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
     before, exposure = _as_given(as_read, setting) if has_hints else _summed_up(planner.baseline)
     mesh, notices = planner.mesh, notices_of(planner.baseline, setting)
     setting.hardware.check(mesh)
+    costly: tuple[CostlyConstraint, ...] = ()
     try:
         if mesh.device_count == 1:
             raise Unplannable("the module has no mesh of several devices; `shardfold plan` can choose one")
@@ -69,16 +71,18 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
         if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
             raise ShardfoldError(describe_overflow(planner, trial, limit))
         doubt = doubtful_seconds(exposure, exposure_of(trial.estimate), setting.hardware.back_end)
-        _require_gain(before, after, doubt, limit)
-        advice = None
-        saving = before.step_seconds - planner.solved.estimate.step_seconds
-        if wants_advice and not has_hints and saving > 0:
-            # Constraints can bring about the solver's layouts, but no islands.
-            adviser = Adviser(planner, planner.solved, as_read)
-            pins, share = adviser.choose()
-            advice = adviser.describe(pins, share * saving / max(saving, before.step_seconds - after.step_seconds))
+        objection = _objection(before, after, doubt, limit)
+        if wants_advice and not options.only_advice:
+            costly = costly_constraints(planner, before if objection else after, limit)
+        if objection:
+            raise Unplannable(objection)
+        adviser = Adviser(planner, trial, as_read, thorough=options.only_advice)
+        is_quicker = after.step_seconds < (1 - MODEL_ERROR) * before.step_seconds
+        advice = adviser.advise() if wants_advice and is_quicker and not has_hints else None
         if options.only_advice and advice is None:
             raise Unplannable("advice aims at time, and the plan saves only memory")
+        if options.only_advice and advice and not advice.constraints:
+            raise Unplannable("no short list of constraints was found that gains more than the cost model's error")
     except Unplannable as reason:
         if setting.memory and before.peak_memory_bytes > limit:
             raise ShardfoldError(f"the module does not fit in memory as it is, and {reason}") from None
@@ -87,28 +91,31 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
         notices.append(f"the result is what `propagate` gives: {reason}")
         if before.peak_memory_bytes > limit:
             notices.append(_overflow_notice("the result", before, limit))
-        return Outcome(setting.hardware.name, mesh, limit, before, before, is_planned=False, notices=tuple(notices))
+        kept = Outcome(setting.hardware.name, mesh, limit, before, before, is_planned=False, notices=tuple(notices))
+        return replace(kept, costly_constraints=costly)
     if after.peak_memory_bytes > limit:
         notices.append(_overflow_notice("this is the leanest plan found, and it", after, limit))
-    outcome = replace(describe(planner, trial, before, limit, advice, notices), hint_count=hint_count)
+    outcome = replace(
+        describe(planner, trial, before, limit, advice, notices), hint_count=hint_count, costly_constraints=costly
+    )
     if options.only_advice:
         swap(graph, as_read)
-        adviser.apply(graph, pins)
+        adviser.apply(graph)
+        outcome = replace(outcome, islands=(), is_staged=False)
     else:
         setting.rules.attach_user_rules(graph)
         outcome = replace(outcome, decisions=planner.write(trial.plan))
     return outcome
 
 
-def _require_gain(before: Figures, after: Figures, doubt: float, limit: float) -> None:
-    """To come nearer to fitting goes before speed."""
+def _objection(before: Figures, after: Figures, doubt: float, limit: float) -> str | None:
+    """Why the plan is not worth writing, if it is not. To come nearer to fitting goes before speed."""
     was, now = max(before.peak_memory_bytes, limit), max(after.peak_memory_bytes, limit)
     is_leaner = now < was and (now == limit or now < (1 - MODEL_ERROR) * was)
     error = max(MODEL_ERROR, doubt / (before.step_seconds or 1))
     is_quicker = now <= was and after.step_seconds < (1 - error) * before.step_seconds
-    if not (is_leaner or is_quicker):
-        plans = "no plan that fits gains" if was == limit else "no plan saves"
-        raise Unplannable(f"{plans} more than the cost model's error of {error:.0%}")
+    plans = "no plan that fits gains" if was == limit else "no plan saves"
+    return None if is_leaner or is_quicker else f"{plans} more than the cost model's error of {error:.0%}"
 
 
 def _overflow_notice(subject: str, figures: Figures, limit: float) -> str:
