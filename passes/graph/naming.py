@@ -77,12 +77,19 @@ def source_of(subject: Op | Value) -> Place | None:
         subject = original_of(subject)
         if subject.op is None and not (isinstance(subject, Argument) and subject.block.handle):
             return None
-    innermost = None
+    return next(model_frames(subject), None)
+
+
+def model_frames(subject: Op | Value) -> Iterator[Place]:
+    """The frames that are the model's own, innermost first. If none is, just the innermost."""
+    innermost, is_in_model = None, False
     for place in _frames(subject):
-        if not _LIBRARY_FILE.search(place.file.replace("\\", "/")):
-            return place
         innermost = innermost or place
-    return innermost
+        if not _LIBRARY_FILE.search(place.file.replace("\\", "/")):
+            is_in_model = True
+            yield place
+    if innermost and not is_in_model:
+        yield innermost
 
 
 def _frames(subject: Op | Value) -> Iterator[Place]:

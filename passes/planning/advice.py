@@ -58,9 +58,8 @@ class Adviser:
         share = min(1, best.share * saving / self.whole_saving)
         names, total = ValueNames(planner.graph), sum(stakes.values())
         dearest_first = sorted(stakes, key=lambda each: -stakes[each])
-        return Advice(
-            tuple(self._describe(each, share * stakes[each] / total, names) for each in dearest_first), share, 1 - reach
-        )
+        constraints = tuple(self._describe(each, share * stakes[each] / total, names) for each in dearest_first)
+        return Advice(constraints, share, 1 - max(reach, share))
 
     def apply(self, graph: Graph) -> None:
         """Adds the advised constraints to a graph as read."""

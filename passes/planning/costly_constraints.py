@@ -13,7 +13,8 @@ import numpy as np
 
 from shardfold.dialect import ops
 from shardfold.dialect.diagnostics import Place
-from shardfold.passes.graph.naming import source_of
+from shardfold.dialect.sharding import Sharding
+from shardfold.passes.graph.naming import model_frames
 from shardfold.passes.planning.choices import Choice
 from shardfold.passes.planning.doubt import MODEL_ERROR
 from shardfold.passes.planning.finishing import Finisher
@@ -46,7 +47,7 @@ def costly_constraints(planner: Planner, now: Figures, limit: float) -> tuple[Co
             after = Figures.of(finisher.finish([search.best], None).estimate)
             is_quicker = after.step_seconds < (1 - MODEL_ERROR) * now.step_seconds
             if is_quicker and after.peak_memory_bytes <= max(limit, now.peak_memory_bytes):
-                speedup = now.step_seconds / after.step_seconds
+                speedup = now.step_seconds / after.step_seconds if after.step_seconds else math.inf
                 found.append(CostlyConstraint(tuple(sorted(group.places)), speedup))
     return tuple(sorted(found, key=lambda each: -each.speedup))
 
@@ -86,8 +87,14 @@ def _suspects(planner: Planner) -> list[_Group]:
     savings = {group: saving(group) for group in dict.fromkeys([*lines[:_MOST_SCREENED], *sets])}
     dear = sorted((group for group in savings if savings[group] > least_saving), key=lambda group: -savings[group])
     nearly_best = [group for group in dear if savings[group] >= _NEARLY_AS_GOOD * savings[dear[0]]]
-    fewest = sorted(nearly_best, key=lambda group: len(group.places))[:1]
-    return list(dict.fromkeys([*fewest, *(group for group in dear if group in lines)]))[:_MOST_CONFIRMED]
+    if not nearly_best:
+        return []
+    fewest = min(nearly_best, key=lambda group: len(group.places))
+    for line in reversed(lines[:_MOST_SCREENED]):
+        rest = _Group(fewest.places - line.places, fewest.variables - line.variables)
+        if line.variables < fewest.variables and saving(rest) >= _NEARLY_AS_GOOD * savings[dear[0]]:
+            fewest = rest
+    return list(dict.fromkeys([fewest, *(group for group in dear if group in lines)]))[:_MOST_CONFIRMED]
 
 
 def _is_written(choice: Choice) -> bool:
@@ -110,12 +117,30 @@ def _stakes(problem: Problem, labels: list[int], demanded: dict[int, int]) -> di
 def _by_line(members: list[list[Choice]], variables: list[int]) -> list[_Group]:
     """A variable stands for every repeat of a layer, and so ties their lines together."""
     groups: dict[Place, _Group] = {}
+    written = [choice for variable in variables for choice in members[variable]]
+    sources = _sources({each: tuple(model_frames(each.value.op)) for each in written if each.value and each.value.op})
     for variable in variables:
-        sources = (source_of(choice.value.op) for choice in members[variable] if choice.value and choice.value.op)
-        places = frozenset(place._replace(column=0) for place in sources if place)
+        places = frozenset(sources[each]._replace(column=0) for each in members[variable] if each in sources)
         group = _union([_Group(places, frozenset([variable])), *(groups[each] for each in places if each in groups)])
         groups |= dict.fromkeys(sorted(group.places), group)
     return list(dict.fromkeys(groups.values()))
+
+
+def _sources(stacks: dict[Choice, tuple[Place, ...]]) -> dict[Choice, Place]:
+    """Models constrain through a helper of their own. It is known by its callers asking for different shardings."""
+    by_place: dict[Place, dict[Choice, tuple[Place, ...]]] = defaultdict(dict)
+    for choice, stack in stacks.items():
+        if stack:
+            by_place[stack[0]][choice] = stack[1:]
+    sources: dict[Choice, Place] = {}
+    for place, callers in by_place.items():
+        asked: dict[object, set[Sharding | None]] = defaultdict(set)
+        for choice, stack in callers.items():
+            asked[stack].add(choice.demand)
+        sources |= dict.fromkeys(callers, place)
+        if len(set(map(frozenset, asked.values()))) > 1:
+            sources |= _sources(callers)
+    return sources
 
 
 def _union(groups: Iterable[_Group]) -> _Group:
