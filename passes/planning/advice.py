@@ -20,6 +20,7 @@ MOST_ENTRIES = 10
 _LONGEST_DRAFT = 4 * MOST_ENTRIES  # a longer one is seldom cut down far enough
 _AIM, _ENOUGH = 0.97, 0.945  # shares of the saving: to be reached by adding, and kept while dropping
 _ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL = 0.92, 0.1
+_MOST_SLOWDOWN = 0.3  # over the plan's step: of a large saving, even a small share matters
 _LEAST_STAKE = 0.01
 
 _WORK = 60_000  # ops to be propagated and priced in all; each prediction takes the whole program
@@ -49,8 +50,9 @@ class Adviser:
         reach = saving / max(saving, self.whole_saving)
         if saving <= MODEL_ERROR * before:
             return Advice((), 0, 1 - reach)
+        self._least_aim = 1 - _MOST_SLOWDOWN * planned.step_seconds / saving
         self._predictor = Predictor(planner, planned, self.as_read)
-        best = self._search(least_share=MODEL_ERROR * before / saving)
+        best = self._search()
         if best is None:
             return Advice((), 0, 1 - reach)
         stakes = {each: max(_LEAST_STAKE, self._stakes[each]) for each in best.chosen}
@@ -65,16 +67,19 @@ class Adviser:
         """Adds the advised constraints to a graph as read."""
         self._predictor.suggestions.apply(graph, self._chosen)
 
-    def _search(self, least_share: float) -> Prediction | None:
+    def _search(self) -> Prediction | None:
         original, is_ample = self._predictor.original(), self.predictions_left >= _AMPLE
         if not (is_ample and self._reverse_conflicts(original)):
             longest = self._add(original, _LONGEST_DRAFT if is_ample else MOST_ENTRIES)
-            if longest.share > least_share:
+            if longest.is_sure:
                 self._drop(longest)
-        worthy = [each for each in self._tried if len(each.chosen) <= MOST_ENTRIES and each.safe_share > least_share]
-        floor = min(_ENOUGH_IF_SIMPLE, max((each.safe_share for each in worthy), default=0) - _LEAST_STAKE)
-        good = [each for each in worthy if each.safe_share >= floor]
-        return min(good, key=lambda each: (len(each.chosen), -each.safe_share), default=None)
+        worthy = [each for each in self._tried if len(each.chosen) <= MOST_ENTRIES and each.is_sure]
+        floor = min(self._aim(_ENOUGH_IF_SIMPLE), max((each.share for each in worthy), default=0) - _LEAST_STAKE)
+        good = [each for each in worthy if each.share >= floor]
+        return min(good, key=lambda each: (len(each.chosen), -each.share), default=None)
+
+    def _aim(self, share: float) -> float:
+        return max(share, self._least_aim)
 
     def _predict(self, chosen: list[Suggestion]) -> Prediction:
         known = next((each for each in self._tried if set(each.chosen) == set(chosen)), None)
@@ -92,10 +97,10 @@ class Adviser:
 
     def _reverse_conflicts(self, now: Prediction) -> bool:
         """Reversing a conflict or two is far simpler than following the plan, and often nearly as good."""
-        while now.safe_share < _ENOUGH_IF_SIMPLE:
+        while now.share < self._aim(_ENOUGH_IF_SIMPLE):
             trials = [self._with(now, {each: 1}) for each in now.reversals if self.predictions_left > _AMPLE // 2]
-            best = max(trials, key=lambda trial: trial.safe_share, default=now)
-            if best.safe_share < now.safe_share + _WORTH_A_REVERSAL:
+            best = max(trials, key=lambda trial: trial.share, default=now)
+            if best.share < now.share + _WORTH_A_REVERSAL:
                 return False
             now = best
         return True
@@ -106,9 +111,9 @@ class Adviser:
         # Where a large tensor first departs is often the cause of all that follows.
         if now.first_departure:
             drafts.append(first := self._with(now, dict.fromkeys(now.first_departure, 1)))
-            now = first if first.share > now.share or first.safe_share > now.safe_share else now
+            now = first if first.share > now.share else now
         kept_for_dropping = self.predictions_left // 2 if most > MOST_ENTRIES else 0
-        while now.safe_share < _AIM and self.predictions_left > kept_for_dropping:
+        while now.share < self._aim(_AIM) and self.predictions_left > kept_for_dropping:
             # With few predictions left, more has to be mended at once.
             wanted = sum(now.remedies.values()) * (0.6 if self.predictions_left > _AMPLE else 0.95)
             added: dict[Suggestion, float] = {}
@@ -118,23 +123,23 @@ class Adviser:
             if not added:
                 break
             drafts.append(now := self._with(now, added))
-        return max(drafts, key=lambda draft: draft.safe_share)
+        return max(drafts, key=lambda draft: draft.share)
 
     def _drop(self, now: Prediction) -> None:
         """First what is needless, and then, if the list is still too long, what brings least."""
-        floor, stride = min(now.safe_share, _ENOUGH), max(1, len(now.chosen) // 4)
+        floor, stride = min(now.share, self._aim(_ENOUGH)), max(1, len(now.chosen) // 4)
         while stride and len(now.chosen) > 1:
             for start in reversed(range(0, len(now.chosen), stride)):
                 fewer = now.chosen[:start] + now.chosen[start + stride :]
                 if fewer and self.predictions_left > (len(now.chosen) > MOST_ENTRIES):
-                    if (trial := self._predict(fewer)).safe_share >= floor:
+                    if (trial := self._predict(fewer)).share >= floor:
                         now = trial
                     elif stride == 1:
                         self._stakes[now.chosen[start]] = now.share - trial.share
             stride //= 2
         if (surplus := len(now.chosen) - MOST_ENTRIES) > 0:
             least = sorted(now.chosen, key=lambda each: self._stakes[each])
-            # Some bring little themselves, but keep XLA from doing badly.
+            # Stakes are rough, so the very least may not be the best to lose.
             for start in range(min(self.predictions_left, 4)):
                 self._predict([each for each in now.chosen if each not in least[start : start + surplus]])
 

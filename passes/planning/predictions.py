@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from shardfold.dialect import ops
 from shardfold.dialect.axes import is_prefix
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.cost.estimate import Estimate, estimate
 from shardfold.passes.graph.nodes import ERASED, Graph, Op
 from shardfold.passes.graph.twins import scratch_twin
-from shardfold.passes.partitioning.context import GATHER
-from shardfold.passes.partitioning.sites import CONTRACTIONS
-from shardfold.passes.partitioning.xla.partitioner import natural_results, partition
+from shardfold.passes.partitioning.xla.partitioner import natural_results
 from shardfold.passes.planning.choices import Choice
+from shardfold.passes.planning.doubt import MODEL_ERROR, doubtful_seconds, exposure_of
 from shardfold.passes.planning.planner import Planner
 from shardfold.passes.planning.suggestions import Suggestion, Suggestions
 from shardfold.passes.shardy.exporting.reshards import layout_of
@@ -22,7 +20,6 @@ from shardfold.passes.shardy.importing.pipeline import import_graph
 from shardfold.passes.shardy.xla_view import propagate_as_xla
 
 _MOST_REVERSALS = 3
-_WILFUL = CONTRACTIONS | {GATHER, ops.SCATTER}  # ops that XLA partitions by heuristics of its own
 
 _SecondsByOperand = dict[tuple[int, int | None], float]
 """Seconds, by the position of an op and the index of its operand, if any."""
@@ -31,7 +28,7 @@ _SecondsByOperand = dict[tuple[int, int | None], float]
 class Prediction(NamedTuple):
     chosen: list[Suggestion]
     share: float  # of the plan's saving
-    safe_share: float  # were XLA to do badly wherever we are unsure of it
+    is_sure: bool  # that it gains more than the cost model's error
     remedies: dict[Suggestion, float]  # to add next, with the share that each might bring; the dearest first
     first_departure: list[Suggestion]
     reversals: list[Suggestion]  # each settles an early conflict in favour of the operand that lost it
@@ -47,7 +44,7 @@ class Predictor:
         self._large_results = _large(results)
         self._results = results
         self._planned_costs = _costs_by_operand(planned, planner.inlined_ops)
-        self._is_plain: dict[object, bool] = {}
+        self._exposure = exposure_of(planner.baseline)
 
     def original(self) -> Prediction:
         """The planner has propagated and priced this already."""
@@ -69,37 +66,17 @@ class Predictor:
         for place in costs | planned:
             if block := self.suggestions.blocks.get(place):
                 excess[block] += costs.get(place, 0) - planned.get(place, 0)
-        doubt = 0.0
-        for each in self._results:
-            if each.block.site.signature.name in _WILFUL:
-                risk = sum(self._risk(each.block, program[spot.position]) for spot in self.suggestions.spots[each])
-                excess[each.block] += risk
-                doubt += risk
-        saving = self.planner.baseline.step_seconds - total.step_seconds
+        before = self.planner.baseline
+        saving = before.step_seconds - total.step_seconds
+        doubt = doubtful_seconds(self._exposure, exposure_of(total), total.hardware.back_end)
         return Prediction(
             chosen,
             saving / self.saving,
-            (saving - doubt) / self.saving,
+            saving > max(doubt, MODEL_ERROR * before.step_seconds),
             self._remedies(program, excess, set(chosen)),
             _large([each for each in self._results if self.suggestions.departs(program, each)])[:1],
             list(islice(self._reversals(program), _MOST_REVERSALS)),
         )
-
-    def _risk(self, block: Choice, op: Op) -> float:
-        """XLA is sure to do as we predict only where it has but to slice or gather. Elsewhere it may gather all."""
-        site = block.site
-        if op.state == ERASED:
-            return 0
-        layouts = tuple(layout_of(value) for value in (*op.operands, *op.results))
-        if (key := (block, layouts)) not in self._is_plain:
-            used = partition(site, layouts, self.plan.mesh).strategy.layouts
-            results = site.rule.operand_count
-            self._is_plain[key] = all(
-                all(map(is_prefix, wanted, had)) or (slot < results and all(map(is_prefix, had, wanted)))
-                for slot, (had, wanted) in enumerate(zip(layouts, used))
-            )
-        largest = max(tensor.local_bytes(tensor.replicated) for tensor in site.tensors)
-        return 0 if self._is_plain[key] else block.times * largest / self.plan.hardware.link_bandwidth
 
     def _remedies(
         self, program: list[Op], excess: dict[Choice, float], chosen: set[Suggestion]
