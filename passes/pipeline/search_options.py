@@ -57,7 +57,7 @@ class OptimizeOptions(SearchOptions):
 class AdvisedOptions(OptimizeOptions):
     """For the interfaces that show a summary."""
 
-    advice: bool = option(True, "Find the few constraints that bring most of the gain. It takes longer than the plan.")
+    advice: bool = option(True, "Find the few constraints that bring most of the gain, and yours that cost time.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """The labels of each variable: the ways to put the mesh's parts on its factors that the search considers."""
 
-import copy
 import functools
 import itertools
 import math
@@ -58,8 +57,9 @@ class Labels:
 
     def without_demand(self, variable: int) -> list[Assignment]:
         """For a variable that holds a value: its labels, and then those that its demand rules out."""
-        holder = copy.copy(self.variables.members[variable][0])
-        holder.demand = None
+        first = self.variables.members[variable][0]
+        holder = Choice(first.site, None, first.times)
+        holder.variable, holder.barred = variable, first.barred
         own, free = self.assignments[variable], self._free_assignments([holder])
         return self._assignment_lists.setdefault((id(own), id(free)), list(dict.fromkeys([*own, *free])))
 

@@ -28,7 +28,7 @@ _SecondsByOperand = dict[tuple[int, int | None], float]
 class Prediction(NamedTuple):
     chosen: list[Suggestion]
     share: float  # of the plan's saving
-    is_sure: bool  # that it gains more than the cost model's error
+    is_sure: bool  # that it gains more than the cost model's error, and fits if the original does
     remedies: dict[Suggestion, float]  # to add next, with the share that each might bring; the dearest first
     first_departure: list[Suggestion]
     reversals: list[Suggestion]  # each settles an early conflict in favour of the operand that lost it
@@ -69,10 +69,11 @@ class Predictor:
         before = self.planner.baseline
         saving = before.step_seconds - total.step_seconds
         doubt = doubtful_seconds(self._exposure, exposure_of(total), total.hardware.back_end)
+        fits = total.memory.peak_bytes <= max(self.planner.setting.memory_limit, before.memory.peak_bytes)
         return Prediction(
             chosen,
             saving / self.saving,
-            saving > max(doubt, MODEL_ERROR * before.step_seconds),
+            fits and saving > max(doubt, MODEL_ERROR * before.step_seconds),
             self._remedies(program, excess, set(chosen)),
             _large([each for each in self._results if self.suggestions.departs(program, each)])[:1],
             list(islice(self._reversals(program), _MOST_REVERSALS)),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardfold.dialect.axes import Axis
-from shardfold.dialect.diagnostics import printable_lines
+from shardfold.dialect.diagnostics import UNNAMED_FILE, Place, printable_lines
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.partition_spec import partition_spec
 from shardfold.dialect.sharding import Sharding
@@ -126,10 +126,14 @@ def _costly_constraints(costly: Sequence[CostlyConstraint]) -> Iterator[str]:
     if costly:
         yield "Your own constraints were kept, but some cost time. Modelled, `optimize` would be faster still if you"
     for each in costly:
-        lines = [f"{shortened(place).file}:{place.line}" for place in each.places]
+        lines = list(map(_line, each.places))
         more = f" and {len(lines) - _MOST_PLACES} more" * (len(lines) > _MOST_PLACES)
         where = f"constraint{'s' * (len(lines) > 1)} at {', '.join(lines[:_MOST_PLACES])}{more}"
         yield f"  remove the {where}: {each.speedup:.2f} times"
+
+
+def _line(place: Place) -> str:
+    return f"line {place.line}" if place.file == UNNAMED_FILE else f"{shortened(place).file}:{place.line}"
 
 
 def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
