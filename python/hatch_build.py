@@ -18,8 +18,14 @@ _LAYERS = ("dialect", "passes", "tools")
 # Those that do something for every op. Their classes cannot be subclassed or copied by interpreted code.
 _HOT_MODULES = {
     "dialect": "signature value_type",
-    "passes/graph": "edges editing functions nodes outline reader writer",
-    "passes/shardy": "inlined_order",
+    "passes/cost": "fusion",
+    "passes/cost/memory": "assignment order",
+    "passes/cost/timing": "jobs scheduler step",
+    "passes/graph": "edges editing functions nodes outline reader twins writer",
+    "passes/partitioning": "islands trace",
+    "passes/partitioning/lowering": "operations scopes sums walker",
+    "passes/planning": "assignment choices folding variables",
+    "passes/shardy": "inlined_order xla_view",
     "passes/shardy/exporting": "boundaries calls cleanup reshards",
     "passes/shardy/importing": "calls constants constraints",
     "passes/shardy/propagation": "driver network projection stepper strategies",

@@ -16,6 +16,8 @@ from shardfold.passes.planning.setting import Setting
 _MARGIN = 0.02  # of the step: what a plan must gain over one that changes less
 _HIDDEN_SHARE = 0.7  # of a weight's or a gradient's collectives, when we stage them
 _MESHES_TO_STAGE = 3
+_FAR_BEHIND = 1.3
+_LARGE = 2_000  # choices
 
 
 class Finisher:
@@ -26,8 +28,8 @@ class Finisher:
         """`ranking` has the solver's best plan for each mesh, and `propagated` the layouts that XLA would choose."""
         self.setting.progress("choosing the ops to partition ourselves")
         best = solved = self._with_islands(ranking[0])
-        if propagated:
-            kept = self._with_islands(self._as(ranking[0], propagated))
+        if propagated and self._may_catch_up(kept := self._as(ranking[0], propagated), solved):
+            kept = self._with_islands(kept)
             # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
             needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
             best = self._better(solved, kept) if needs_no_islands else self._better(kept, solved)
@@ -39,6 +41,11 @@ class Finisher:
         if propagated:
             best = self._better(best, self._as(ranking[0], self._staged(propagated)))
         return self._better(best, min(self._staged_trials(ranking), key=lambda trial: rank(trial.estimate, self.limit)))
+
+    def _may_catch_up(self, kept: Trial, solved: Trial) -> bool:
+        """Islands take long to choose in a large program, and mend only a few of its many ops."""
+        is_behind = kept.estimate.step_seconds > _FAR_BEHIND * solved.estimate.step_seconds
+        return not (is_behind and solved.peak_bytes <= self.limit and len(solved.model.variables.choices.all) > _LARGE)
 
     def _staged_trials(self, ranking: Sequence[Trial]) -> list[Trial]:
         """The solver's best, and its best once it is told that some collectives will be hidden."""
