@@ -55,7 +55,7 @@ def _optimized(program: Path, hardware: str, limit: int | None) -> Verdict:
 
 def _advice(program: Path, limit: int | None, before: Verdict, after: Verdict) -> list[object]:
     result = shardfold.optimize(shardfold.load(program), "ring", limit, only_advice=True)
-    if not result.advice:
+    if not result.is_planned:
         return [0, ""]
     saving = before.step_seconds - measure(shardfold.export(result.module)).step_seconds
     return [len(result.advice.constraints), f"{saving / (before.step_seconds - after.step_seconds):.0%}"]

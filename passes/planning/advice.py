@@ -20,7 +20,7 @@ MOST_ENTRIES = 10
 _LONGEST_DRAFT = 4 * MOST_ENTRIES  # a longer one is seldom cut down far enough
 _AIM, _ENOUGH = 0.97, 0.945  # shares of the saving: to be reached by adding, and kept while dropping
 _ENOUGH_IF_SIMPLE, _WORTH_A_REVERSAL = 0.92, 0.1
-_MOST_SLOWDOWN = 0.3  # over the plan's step: of a large saving, even a small share matters
+_MOST_SLOWDOWN = 0.5  # over the plan's step: of a large saving, even a small share matters
 _LEAST_STAKE = 0.01
 
 _WORK = 60_000  # ops to be propagated and priced in all; each prediction takes the whole program
@@ -36,6 +36,7 @@ class Adviser:
         self.whole_saving = planner.baseline.step_seconds - trial.estimate.step_seconds
         affordable = max(_FEWEST_PREDICTIONS, _WORK // len(planner.inlined_ops))
         self.predictions_left = min(_MOST_PREDICTIONS, affordable * (_THOROUGH if thorough else 1))
+        self._could_go_on = not thorough and affordable < _MOST_PREDICTIONS
         self._tried: list[Prediction] = []
         self._stakes: dict[Suggestion, float] = {}  # the share that each was last seen, or else expected, to bring
         self._chosen: list[Suggestion] = []
@@ -53,15 +54,18 @@ class Adviser:
         self._least_aim = 1 - _MOST_SLOWDOWN * planned.step_seconds / saving
         self._predictor = Predictor(planner, planned, self.as_read)
         best = self._search()
+        is_cut_short = (
+            self._could_go_on and self.predictions_left <= 0 and not (best and best.share >= _ENOUGH_IF_SIMPLE)
+        )
         if best is None:
-            return Advice((), 0, 1 - reach)
+            return Advice((), 0, 1 - reach, is_cut_short)
         stakes = {each: max(_LEAST_STAKE, self._stakes[each]) for each in best.chosen}
         self._chosen = best.chosen
         share = min(1, best.share * saving / self.whole_saving)
         names, total = ValueNames(planner.graph), sum(stakes.values())
         dearest_first = sorted(stakes, key=lambda each: -stakes[each])
         constraints = tuple(self._describe(each, share * stakes[each] / total, names) for each in dearest_first)
-        return Advice(constraints, share, 1 - max(reach, share))
+        return Advice(constraints, share, 1 - max(reach, share), is_cut_short)
 
     def apply(self, graph: Graph) -> None:
         """Adds the advised constraints to a graph as read."""

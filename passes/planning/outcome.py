@@ -80,6 +80,7 @@ class Advice(NamedTuple):
     constraints: tuple[Constraint, ...]  # the dearest first; none if they would bring less than the model's error
     saving_share: float  # of the plan's modelled saving, brought by these alone
     island_share: float  # of that saving, which takes islands, and so no constraint can bring
+    is_cut_short: bool = False  # by a budget that `only_advice` would raise
 
 
 class CostlyConstraint(NamedTuple):

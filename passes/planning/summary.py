@@ -143,6 +143,8 @@ def _advice(advice: Advice, mesh: Mesh) -> Iterator[str]:
         yield from _constraints(advice, mesh)
     elif advice.island_share < 1 - _NOTABLE_SHARE:
         yield "No short list of constraints was found that gains more than the cost model's error."
+    if advice.is_cut_short:
+        yield "The search for advice spent its budget; --only-advice (only_advice=) searches longer."
 
 
 def _percent(share: float) -> str:

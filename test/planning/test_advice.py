@@ -58,8 +58,9 @@ def test_a_large_program_gets_few_predictions(monkeypatch):
     predictions, predict = [], Predictor.predict
     monkeypatch.setattr(Predictor, "predict", lambda self, chosen: predictions.append(chosen) or predict(self, chosen))
     monkeypatch.setattr("shardfold.passes.planning.advice._WORK", 1)
-    assert optimized(TIED_EMBEDDING).advice.constraints
-    assert len(predictions) == 2
+    quick = optimized(TIED_EMBEDDING)
+    assert len(predictions) == 2 and "spent its budget" in str(quick)
+    assert optimized(TIED_EMBEDDING, only_advice=True).advice.saving_share > quick.advice.saving_share > 0
 
 
 def mlp(x, up, down, hidden="xy,"):
