@@ -33,6 +33,11 @@ def whole_work(variables: Variables, parts: Parts, *, has_latency: bool) -> floa
     return _work(variables, parts.sizes, 1) + sum(n**2 * (_PER_ROUTE + n * _PER_DETOUR) for n in layouts)
 
 
+def affords_staging(variables: Variables, parts: Parts) -> bool:
+    """Staging looks for our best strategy for every distinct op, and each part makes that four times the work."""
+    return len(variables.sites) * 4 ** min(len(parts.parts), 5) * _PER_STRATEGY <= 2 * BUDGET
+
+
 def passes(variables: Variables, parts: Parts) -> Iterator[list[tuple[int, ...]]]:
     """Groups of parts to move in turn. A pass moves every part, and the groups are as large as the budget allows."""
     sizes, count = sorted(parts.sizes), len(parts.parts)

@@ -10,6 +10,7 @@ from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.islands import can_be_one_island, with_islands
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.trace import Trace
+from shardfold.passes.planning.budget import affords_staging
 from shardfold.passes.planning.search import Search, Trial, rank
 from shardfold.passes.planning.setting import Setting
 
@@ -35,6 +36,8 @@ class Finisher:
             best = self._better(solved, kept) if needs_no_islands else self._better(kept, solved)
         is_exposed = best.estimate.exposed_seconds > _MARGIN * best.estimate.step_seconds
         if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):
+            return best
+        if not affords_staging(ranking[0].model.variables, ranking[0].model.parts):
             return best
         # Only if we partition the whole program can we say what hides each collective.
         self.setting.progress("hiding collectives behind products")
