@@ -15,6 +15,7 @@ from shardfold.passes.planning.search import Search, Trial, rank
 from shardfold.passes.planning.setting import Setting
 
 _MARGIN = 0.02  # of the step: what a plan must gain over one that changes less
+_STAGING_MARGIN = 0.005  # less, as we know a staged program's collectives and only predict XLA's
 _HIDDEN_SHARE = 0.7  # of a weight's or a gradient's collectives, when we stage them
 _MESHES_TO_STAGE = 3
 _FAR_BEHIND = 1.3
@@ -34,7 +35,7 @@ class Finisher:
             # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
             needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
             best = self._better(solved, kept) if needs_no_islands else self._better(kept, solved)
-        is_exposed = best.estimate.exposed_seconds > _MARGIN * best.estimate.step_seconds
+        is_exposed = best.estimate.exposed_seconds > _STAGING_MARGIN * best.estimate.step_seconds
         if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):
             return best
         if not affords_staging(ranking[0].model.variables, ranking[0].model.parts):
@@ -42,8 +43,9 @@ class Finisher:
         # Only if we partition the whole program can we say what hides each collective.
         self.setting.progress("hiding collectives behind products")
         if propagated:
-            best = self._better(best, self._as(ranking[0], self._staged(propagated)))
-        return self._better(best, min(self._staged_trials(ranking), key=lambda trial: rank(trial.estimate, self.limit)))
+            best = self._better(best, self._as(ranking[0], self._staged(propagated)), _STAGING_MARGIN)
+        staged = min(self._staged_trials(ranking), key=lambda trial: rank(trial.estimate, self.limit))
+        return self._better(best, staged, _MARGIN if best.plan.islands == staged.plan.islands else _STAGING_MARGIN)
 
     def _may_catch_up(self, kept: Trial, solved: Trial) -> bool:
         """Islands take long to choose in a large program, and mend only a few of its many ops."""
@@ -75,7 +77,7 @@ class Finisher:
             return trial
         return trial._replace(plan=plan, estimate=estimate_of(trace, self.setting.hardware))
 
-    def _better(self, best: Trial, rival: Trial) -> Trial:
+    def _better(self, best: Trial, rival: Trial, margin: float = _MARGIN) -> Trial:
         """The rival, only if it is leaner where that matters, or clearly quicker."""
         peak, seconds = rank(best.estimate, self.limit)
-        return rival if rank(rival.estimate, self.limit) < (peak, (1 - _MARGIN) * seconds) else best
+        return rival if rank(rival.estimate, self.limit) < (peak, (1 - margin) * seconds) else best

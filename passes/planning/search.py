@@ -19,6 +19,7 @@ from shardfold.passes.solver.solve import blend, solve
 
 WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
 _LARGE_TENSOR = 0.02  # of the limit
+_TIME_PER_MEMORY = 4  # where nothing fits, 1% of memory is worth this many of time
 _MOST_PRICES = 8
 _MOST_BLENDS = 4
 
@@ -45,7 +46,12 @@ class Trial(NamedTuple):
 
 def rank(total: Estimate, limit: float) -> tuple[float, float]:
     """Lower is better. To come nearer to fitting goes before speed."""
-    return max(total.memory.peak_bytes, limit), total.step_seconds
+    peak = max(total.memory.peak_bytes, limit)
+    if peak > limit == total.hardware.memory:
+        # The user set no limit, and may well run what we think too large. Of plans that are about as lean, which
+        # the estimate cannot tell apart, the quicker is then the better.
+        return math.inf, total.step_seconds * (peak / limit) ** _TIME_PER_MEMORY
+    return peak, total.step_seconds
 
 
 class Search:
