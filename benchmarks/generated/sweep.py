@@ -17,6 +17,7 @@ REWRITES: dict[str, Callable[[ir.Module], object]] = {
     "propagate": lambda module: shardfold.propagate(module),
     "partition": lambda module: shardfold.partition(module, emit="xla"),
     "optimize": lambda module: shardfold.optimize(module, _HARDWARE, advice=False),
+    "stage": lambda module: shardfold.optimize(module, Path(__file__).with_name("slow_gpu.toml"), advice=False),
     "plan": lambda module: shardfold.plan(module, _HARDWARE),
     "replan": lambda module: shardfold.plan(module, _HARDWARE, ignore_annotations=True),
 }
