@@ -81,7 +81,10 @@ Axes = tuple[Axis, ...]
 
 
 def total_size(axes: Iterable[Axis]) -> int:
-    return math.prod([axis.size for axis in axes])
+    size = 1
+    for axis in axes:  # several times as fast as `math.prod` on so few
+        size *= axis.size
+    return size
 
 
 def is_prefix(short: Axes, long: Axes) -> bool:
@@ -130,7 +133,7 @@ def merged(axes: Iterable[Axis]) -> Axes:
     """The list with all adjoining sub-axes merged, as a valid sharding spells it."""
     result: Axes = ()
     for axis in axes:
-        result = joined(result, (axis,))
+        result = joined(result, (axis,)) if result else (axis,)
     return result
 
 

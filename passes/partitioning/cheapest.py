@@ -1,15 +1,16 @@
 """Picks our cheapest strategy for an op, given how its operands lie and how its results are wanted."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from shardfold.dialect.axes import Axes, Axis, merged, total_size, without_axes
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout, Sharding
-from shardfold.passes.partitioning.collectives import Prices, Tensor
-from shardfold.passes.partitioning.router import find_route, route_seconds
+from shardfold.passes.partitioning.collectives import Prices
+from shardfold.passes.partitioning.router import find_route, least_sent_bytes, missing_bytes, route_seconds
 from shardfold.passes.partitioning.sites import CONTRACTIONS, Site
 from shardfold.passes.partitioning.strategies import own_strategies
 from shardfold.passes.partitioning.strategy import Assignment, Strategy, by_rule, compute_seconds, own_seconds
@@ -19,6 +20,9 @@ _MOST_CANDIDATES = 216
 _MOST_FACTORS = 5  # that an axis is tried on, beyond those on which some tensor has it
 _A_BYTE_MORE = 1e-16  # seconds: among equal strategies, the one that touches least
 _PARALLEL = (Kind.PASS_THROUGH, Kind.REDUCTION)
+
+_Mover = Callable[[int, Layout, Axes, Layout], float]
+"""The seconds that take a slot's tensor from a layout, with its partial axes, to another."""
 
 
 def axes_by_factor(site: Site, layouts: Sequence[Layout], mesh: Mesh) -> list[dict[int, Axes]]:
@@ -58,15 +62,25 @@ def cheapest(
     A loop may combine a partial result only once in `runs_per_sum` runs, if that leaves it in its layout.
     """
     count = site.rule.operand_count
+    bandwidth = prices.best_bandwidth
 
-    def moving(slot: int, source: Layout, partial: Axes, target: Layout) -> float:
+    @functools.cache
+    def routed(slot: int, source: Layout, partial: Axes, target: Layout) -> float:
         return route_seconds(find_route(site.tensors[slot], source, partial, target, mesh, prices), mesh, prices)
 
-    def fetching(strategy: Strategy) -> float:
+    @functools.cache
+    def at_least(slot: int, source: Layout, partial: Axes, target: Layout) -> float:
+        return least_sent_bytes(site.tensors[slot], source, partial, target) / bandwidth
+
+    @functools.cache
+    def missing(slot: int, needed: Layout) -> float:
+        return min([missing_bytes(site.tensors[slot], each, needed) for each in sources[slot]], default=0)
+
+    def fetching(strategy: Strategy, moving: _Mover) -> float:
         options = zip(range(count), sources, strategy.layouts)
         return sum([min([moving(slot, each, (), needed) for each in held]) for slot, held, needed in options if held])
 
-    def finishing(strategy: Strategy) -> float:
+    def finishing(strategy: Strategy, moving: _Mover) -> float:
         partial, produced = strategy.partial_axes, strategy.layouts[count:]
         seconds = sum([moving(slot, each, partial, layouts[slot]) for slot, each in enumerate(produced, count)])
         return seconds / runs_per_sum if partial and produced == tuple(layouts[count:]) else seconds
@@ -75,34 +89,24 @@ def cheapest(
     bounds = []
     for assignment in _candidates(site, layouts, free_axes, mesh):
         plain = by_rule(site, assignment)
-        missing = [
-            min([_missing_bytes(tensor, each, needed) for each in held])
-            for tensor, held, needed in zip(site.tensors, sources, plain.layouts)
-            if held
-        ]
         floor = compute_seconds(site, plain, prices) + _A_BYTE_MORE * plain.touched_bytes
-        bounds.append((floor + sum(missing) / prices.best_bandwidth, assignment, plain))
+        bounds.append((floor + sum(map(missing, range(count), plain.layouts)) / bandwidth, floor, assignment, plain))
     best, least = None, math.inf
-    for bound, assignment, plain in sorted(bounds, key=lambda entry: entry[0]):
+    for bound, floor, assignment, plain in sorted(bounds, key=lambda entry: entry[0]):
         if bound >= least:
             break
-        fixed = fetching(plain) + _A_BYTE_MORE * plain.touched_bytes
         is_parallel = all(f.kind in _PARALLEL for f, axes in zip(site.rule.factors, assignment) if axes)
-        if fixed + compute_seconds(site, plain, prices) + (finishing(plain) if is_parallel and best else 0) >= least:
+        if best and any(
+            floor + fetching(plain, inward) + (finishing(plain, outward) if is_parallel else 0) >= least
+            for inward, outward in ((at_least, at_least), (routed, at_least), (routed, routed))
+        ):
             continue
+        fixed = fetching(plain, routed) + _A_BYTE_MORE * plain.touched_bytes
         for strategy in own_strategies(site, assignment):
-            if (seconds := fixed + own_seconds(site, strategy, mesh, prices) + finishing(strategy)) < least:
+            if (seconds := fixed + own_seconds(site, strategy, mesh, prices) + finishing(strategy, routed)) < least:
                 best, least = strategy, seconds
     assert best is not None
     return best
-
-
-def _missing_bytes(tensor: Tensor, source: Layout, target: Layout) -> float:
-    """What some device must at least receive."""
-    if source == target:
-        return 0
-    kept = tuple([one if total_size(one) > total_size(other) else other for one, other in zip(source, target)])
-    return tensor.local_bytes(target) - tensor.local_bytes(kept)
 
 
 def _candidates(site: Site, layouts: Sequence[Layout], free_axes: Axes, mesh: Mesh) -> Iterator[Assignment]:

@@ -25,9 +25,12 @@ class Move(NamedTuple):
     layout: Layout  # of the result
 
 
+Moves = tuple[Move, ...]
+
+
 class Route(NamedTuple):
     collectives: tuple[Collective, ...]
-    moves: tuple[Move, ...] = ()  # none if it is XLA that takes the route
+    moves: Moves = ()  # none if it is XLA that takes the route
     replicates: bool = False  # XLA's "involuntary full rematerialization": it finds no way but to gather all
 
 
@@ -49,13 +52,36 @@ def find_route(tensor: Tensor, source: Layout, partial: Axes, target: Layout, me
         return Route(())
     routes = [
         Route(_collectives(tensor, source, moves), moves)
-        for moves in dict.fromkeys(map(tuple, _candidates(tensor, source, partial, target)))
+        for moves in dict.fromkeys(_candidates(tensor, source, partial, target))
         if _keeps_rows_aligned(tensor, source, moves)
     ]
     return min(routes, key=lambda route: route_seconds(route, mesh, prices) + _A_MOVE_MORE * len(route.collectives))
 
 
-def _collectives(tensor: Tensor, source: Layout, moves: tuple[Move, ...]) -> tuple[Collective, ...]:
+def missing_bytes(tensor: Tensor, source: Layout, target: Layout) -> float:
+    """What a device lacks even if its shards are nested in every dimension."""
+    if source == target:
+        return 0
+    kept = tuple([one if total_size(one) > total_size(other) else other for one, other in zip(source, target)])
+    return tensor.local_bytes(target) - tensor.local_bytes(kept)
+
+
+def least_sent_bytes(tensor: Tensor, source: Layout, partial: Axes, target: Layout) -> float:
+    """No route that `find_route` builds sends less. This is far quicker than finding one."""
+    if not partial:
+        # Some device has none of its rows if a dimension goes from one mesh axis to another.
+        firsts = [(one[0], other[0]) for one, other in zip(source, target) if one and other]
+        if any(one.name != other.name and min(one.size, other.size) > 1 for one, other in firsts):
+            return tensor.local_bytes(target)
+        return missing_bytes(tensor, source, target)
+    held, wanted = (tuple(itertools.chain(*layout)) for layout in (source, target))
+    whole, group = tensor.local_bytes(tensor.replicated), total_size(partial)
+    before = whole / total_size(held)
+    smallest = before / total_size(without_axes(wanted, held + partial))  # slicing is free, and may come first
+    return smallest * (group - 1) / group + max(0.0, whole / total_size(wanted) - before / group)
+
+
+def _collectives(tensor: Tensor, source: Layout, moves: Moves) -> tuple[Collective, ...]:
     """Gathers and all-to-alls send the padding of their input too."""
     found = []
     for kind, axes, layout in moves:
@@ -70,7 +96,7 @@ def _collectives(tensor: Tensor, source: Layout, moves: tuple[Move, ...]) -> tup
     return tuple(found)
 
 
-def _keeps_rows_aligned(tensor: Tensor, source: Layout, moves: tuple[Move, ...]) -> bool:
+def _keeps_rows_aligned(tensor: Tensor, source: Layout, moves: Moves) -> bool:
     """Padding sits at a dimension's end, so coarse shards are made of fine ones only if both pad it alike."""
     for move in moves:
         for size, before, after in zip(tensor.shape, source, move.layout):
@@ -80,7 +106,7 @@ def _keeps_rows_aligned(tensor: Tensor, source: Layout, moves: tuple[Move, ...])
     return True
 
 
-def _candidates(tensor: Tensor, source: Layout, partial: Axes, target: Layout) -> Iterator[list[Move]]:
+def _candidates(tensor: Tensor, source: Layout, partial: Axes, target: Layout) -> Iterator[Moves]:
     named = {*partial, *itertools.chain(*source, *target)}
     if not all(one.can_coexist(other) for one, other in itertools.combinations(named, 2)):
         whole = tensor.replicated
@@ -93,7 +119,7 @@ def _candidates(tensor: Tensor, source: Layout, partial: Axes, target: Layout) -
             if size % total_size(source[dim] + first) == 0:
                 scattered = _with(source, dim, merged(source[dim] + first))
                 for rest in _routes(scattered, without_axes(partial, first), target):
-                    yield [Move(_Kind.REDUCE_SCATTER, first, scattered), *rest]
+                    yield (Move(_Kind.REDUCE_SCATTER, first, scattered), *rest)
     # A dimension that does not divide can always change its axes by way of being whole, with them elsewhere or not.
     uneven = [
         dim
@@ -110,28 +136,32 @@ def _candidates(tensor: Tensor, source: Layout, partial: Axes, target: Layout) -
     yield _direct(source, partial, tensor.replicated) + _direct(tensor.replicated, (), target)
 
 
-def _routes(source: Layout, partial: Axes, target: Layout) -> Iterator[list[Move]]:
-    yield (moves := _direct(source, partial, target))
+@functools.lru_cache(maxsize=1 << 14)
+def _routes(source: Layout, partial: Axes, target: Layout) -> list[Moves]:
+    routes = [moves := _direct(source, partial, target)]
     if sum(move.kind in (_Kind.ALL_GATHER, _Kind.ALL_TO_ALL) for move in moves):
         summed = max(
             (i + 1 for i, m in enumerate(moves) if m.kind in (_Kind.ALL_REDUCE, _Kind.REDUCE_SCATTER)), default=0
         )
-        yield moves[:summed] + _by_tiles(moves[summed - 1].layout if summed else source, target)
-        if gathers := [move for move in moves if move.kind == _Kind.ALL_GATHER][1:]:
+        routes.append(moves[:summed] + _by_tiles(moves[summed - 1].layout if summed else source, target))
+        if sum(move.kind == _Kind.ALL_GATHER for move in moves) > 1:
             # The first gather is the smallest, and so should be the one over the slowest links.
-            yield _direct(source, partial, target, last_dimension_first=bool(gathers))
+            routes.append(_direct(source, partial, target, last_dimension_first=True))
+    return routes
 
 
 def _with(layout: Layout, dim: int, axes: Axes) -> Layout:
     return (*layout[:dim], axes, *layout[dim + 1 :])
 
 
-def _direct(source: Layout, partial: Axes, target: Layout, *, last_dimension_first: bool = False) -> list[Move]:
+@functools.lru_cache(maxsize=1 << 14)
+def _direct(source: Layout, partial: Axes, target: Layout, *, last_dimension_first: bool = False) -> Moves:
     """Makes the tensor smaller as early as it can, and larger as late."""
     named = {*partial, *itertools.chain(*source, *target)}
+    parts = [axis for axis in named if not axis.is_whole]
 
     def cut(axes: Axes) -> Axes:
-        return tuple([part for axis in axes for part in axis.cut_at(named)])
+        return tuple([part for axis in axes for part in axis.cut_at(parts)]) if parts else axes
 
     have, want, pending = list(map(cut, source)), list(map(cut, target)), cut(partial)
     wanted = set(itertools.chain(*want))
@@ -176,10 +206,11 @@ def _direct(source: Layout, partial: Axes, target: Layout, *, last_dimension_fir
         *_, count, dim = min(options)
         have[dim], dropped = have[dim][:-count], have[dim][-count:]
         record(_Kind.ALL_GATHER, dropped)
-    return moves
+    return tuple(moves)
 
 
-def _by_tiles(source: Layout, target: Layout) -> list[Move]:
+@functools.lru_cache(maxsize=1 << 14)
+def _by_tiles(source: Layout, target: Layout) -> Moves:
     """Slices, all-to-alls, one permute while the tensor is smallest, and gathers."""
     common = [math.gcd(total_size(held), total_size(goal)) for held, goal in zip(source, target)]
     surplus, deficit = ([total_size(axes) // kept for axes, kept in zip(each, common)] for each in (source, target))
@@ -200,7 +231,7 @@ def _by_tiles(source: Layout, target: Layout) -> list[Move]:
     ordered = _extended(target, surplus, without_axes(held, goal))
     if ordered != layout:
         moves.append(Move(_Kind.PERMUTE, permuted_axes(layout, ordered), ordered))
-    return moves + _direct(ordered, (), target)
+    return (*moves, *_direct(ordered, (), target))
 
 
 def _extended(layout: Layout, sizes: list[int], spare: Axes) -> Layout:
