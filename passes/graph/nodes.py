@@ -267,7 +267,7 @@ class Graph:
         self.source_functions: list[Function] = []
         self.mesh_handles: dict[str, Any] = {}
         self.source_shardings: dict[Sharding, None] = {}  # in order of first appearance
-        self.has_given_rules = False
+        self.attribute_names: set[str] = set()  # of the ops in functions
         self.other_symbols: set[str] = set()  # defined or used at the top level by ops that we leave alone
         self.has_new_types = False
         self.retyped: list[Value] = []  # whose handles have another type

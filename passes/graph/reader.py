@@ -208,7 +208,7 @@ class _Reader:
         name, attributes = handle.name, attributes_of(handle)
         types = tuple([self.type_of(type) for type in handle.results.types])
         signature = Signature(name, types, attributes, has_regions=self.outline.region_count > 0)
-        self.graph.has_given_rules |= signature.given_rule is not None
+        self.graph.attribute_names.update(attributes)
         own = attributes.get(signature.sharding_key)
         kind = _Kind(signature, self.shardings_of(own, handle) if own else [])
         if name == ops.BITCAST:

@@ -12,7 +12,7 @@ def twin_of(graph: Graph) -> Graph:
     twin = Graph(graph.module)
     twin.meshes, twin.mesh_handles = dict(graph.meshes), dict(graph.mesh_handles)
     twin.source_shardings, twin.other_symbols = dict(graph.source_shardings), set(graph.other_symbols)
-    twin.has_given_rules = graph.has_given_rules
+    twin.attribute_names = graph.attribute_names
     copies = {each: Function(each.name, each.handle, twin.arena, is_public=each.is_public) for each in graph.functions}
     for function, other in copies.items():
         other.results = [Value(value.type, None, value.index, value.sharding) for value in function.results]
@@ -53,6 +53,6 @@ _FIELDS = (
     "source_functions",
     "mesh_handles",
     "source_shardings",
-    "has_given_rules",
+    "attribute_names",
     "extra_attributes",
 )

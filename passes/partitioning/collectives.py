@@ -1,6 +1,7 @@
 """Collectives, and the bytes that one device sends in each under the ring algorithms."""
 
 import enum
+import functools
 import math
 from typing import NamedTuple, Protocol
 
@@ -49,6 +50,7 @@ class Prices(Protocol):
     def compute_seconds(self, flops: float, touched_bytes: float, element_type: str = ...) -> float: ...
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def local_shape(shape: Shape, layout: Layout) -> Shape:
     """The shard on one device. A size that does not divide is padded."""
     return tuple([-(-size // total_size(axes)) if axes else size for size, axes in zip(shape, layout)])

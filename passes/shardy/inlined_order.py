@@ -36,10 +36,9 @@ def _hlo_order(graph: Graph) -> list[Op]:
     for function in graph.functions:
         if function.has_body and function not in calls:
             _walk(function.body, calls, walked)
-    for position, op in enumerate(walked):
-        op.position, op.is_stacked = position, False
     blocks = [function.body for function in graph.functions]
     for op in walked:
+        op.is_stacked = False
         for result in op.results:
             _order_uses(result.uses)
         if op.regions:
@@ -62,7 +61,7 @@ def _place_of_use(use: Use) -> int:
 
 
 def _walk(block: Block, calls: dict[Function, Call], walked: list[Op]) -> None:
-    """Lists the ops of a block and of its callees, each after its inputs and before those of its regions.
+    """Lists and numbers the ops of a block and of its callees, each after its inputs and before those of its regions.
 
     It marks them with `is_stacked`, which is faster than a set.
     """
@@ -71,6 +70,7 @@ def _walk(block: Block, calls: dict[Function, Call], walked: list[Op]) -> None:
     while stack:
         op = stack.pop()
         if ready.pop():
+            op.position = len(walked)
             walked.append(op)
             for region in op.regions:
                 if region.ops:

@@ -50,7 +50,7 @@ def rewriting_normalized(module: ir.Operation) -> Iterator[Graph]:
     has_mesh = any(op.name == ops.MESH for op in top_level_ops(module))
     if has_mesh and not has_frontend_meshes(module) and not _has_gspmd_boundary(module):
         with rewriting(module) as graph:
-            if not any(HLO_SHARDING in each.attributes for each in {op.signature for op in graph.walk()}):
+            if HLO_SHARDING not in graph.attribute_names:
                 yield graph
                 return
     with normalized(module), rewriting(module) as graph:

@@ -50,7 +50,12 @@ class Operations:
         name = signature.name
         context = context_of(op) if name in WITH_CONTEXT else None
         shift = shift_of(op, self.plan) if name in REARRANGING and not scope.partitioner.is_ours else None
-        key = (signature, context, shift, *[p.type for p in given], *[overrides.get(v, v.sharding) for v in op.results])
+        parts: list[object] = [signature, context, shift]
+        for piece in given:
+            parts.append(piece.type)
+        for value in op.results:
+            parts.append(overrides.get(value, value.sharding))
+        key = tuple(parts)
         decision = scope.partitioner.decisions.get(key)
         if (
             decision is not None

@@ -55,7 +55,7 @@ def _partition_graph(
     calls = [call for function in graph.functions for call in function.calls()]
     called, entries = {call.callee for call in calls}, graph.entry_functions()
     programs = [f for f in graph.functions if f.has_body and f not in called and (f.is_public or f in entries)]
-    boundary = {value: _at_boundary(value, mesh) for f in programs for value in (*f.body.arguments, *f.results)}
+    boundary = _boundary([value for f in programs for value in (*f.body.arguments, *f.results)], mesh)
     # All is lowered before anything is written, as an error has to leave the module as it was.
     traces = [lower(function, Plan(mesh, boundary), rules, hardware, None) for function in programs]
     for trace in traces:
@@ -68,10 +68,18 @@ def _partition_graph(
         writer.rewrite_block(function.body, trace.body)
         for result, returned in zip(function.results, function.body.returned):
             result.type, result.sharding = returned.type, None
+    splits = {sharding: split_attributes(sharding) for sharding in set(boundary.values())}
     for value, sharding in boundary.items() if mesh.axes else ():
-        graph.extra_attributes.setdefault(value, {}).update(split_attributes(sharding))
+        graph.extra_attributes.setdefault(value, {}).update(splits[sharding])
         value.sharding = declared[value] if keep_boundary else None
     return programs
+
+
+def _boundary(values: list[Value], mesh: Mesh) -> dict[Value, Sharding]:
+    """Thousands of parameters are of a few dozen kinds."""
+    kinds = {(value.type, value.sharding): value for value in values}
+    shardings = {kind: _at_boundary(value, mesh) for kind, value in kinds.items()}
+    return {value: shardings[value.type, value.sharding] for value in values}
 
 
 def _at_boundary(value: Value, mesh: Mesh) -> Sharding:

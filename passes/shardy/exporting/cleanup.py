@@ -72,6 +72,6 @@ def erase_dead_ops(graph: Graph) -> None:
 
 def drop_rules(graph: Graph) -> None:
     """Only rules marked `custom` outlive propagation."""
-    for op in graph.walk() if graph.has_given_rules else ():
+    for op in graph.walk() if SHARDING_RULE in graph.attribute_names else ():
         if op.signature.given_rule and not op.signature.given_rule.custom:
             graph.annotate(op, SHARDING_RULE, None)
