@@ -5,7 +5,7 @@ Time and memory are read from it alone, and the emitter writes it out.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
@@ -17,6 +17,9 @@ from shardfold.passes.partitioning.local.combiners import Partial
 from shardfold.passes.partitioning.router import Route, route_seconds
 from shardfold.passes.partitioning.sites import Site, tensor_of
 from shardfold.passes.partitioning.strategy import Strategy, own_seconds
+
+Times: TypeAlias = Any
+"""A count, or a program's share of the runs. Compiled code refuses a share as an `int`, and makes a count a `float`."""
 
 
 class LocalType:
@@ -104,9 +107,9 @@ class Body:
         self.tasks: list[Task] = []
         self.returned: list[Piece] = []
 
-    def walk(self) -> Iterator[tuple[Task, int]]:
+    def walk(self) -> Iterator[tuple[Task, Times]]:
         """Every task, each before those within it, and how often it runs for one run of this body."""
-        pending = [(iter(self.tasks), 1)]
+        pending: list[tuple[Iterator[Task], Times]] = [(iter(self.tasks), 1)]
         while pending:
             tasks, times = pending[-1]
             for task in tasks:
@@ -124,7 +127,7 @@ class Control(Task):
     __slots__ = ("bodies", "trips")
 
     def __init__(
-        self, op: Op, inputs: list[Piece], outputs: list[Piece], bodies: Sequence[Body], trips: int = 1
+        self, op: Op, inputs: list[Piece], outputs: list[Piece], bodies: Sequence[Body], trips: Times = 1
     ) -> None:
         super().__init__(op, inputs, outputs)
         self.bodies, self.trips = bodies, trips
