@@ -1,5 +1,7 @@
 """How often a loop runs."""
 
+from typing import Any, TypeAlias
+
 from shardfold.dialect import ops
 from shardfold.dialect.bindings import ir, stablehlo
 from shardfold.passes.graph.nodes import Op, Value
@@ -9,6 +11,9 @@ _NO_CAP = 2**31 - 1  # as people write it
 
 RUN_SHARE = "shardfold.run_share"
 """On the call of one of several programs that are planned together: the fraction of the runs that are its."""
+
+Times: TypeAlias = Any
+"""A count, perhaps scaled by such a share. Compiled, `int` would refuse a fraction, and `float` convert a count."""
 
 
 def trip_count(loop: Op) -> int | None:

@@ -5,21 +5,19 @@ Time and memory are read from it alone, and the emitter writes it out.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from shardfold.dialect.factors import Kind
 from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Layout
 from shardfold.dialect.value_type import ValueType
 from shardfold.passes.graph.nodes import Function, Op, Value
+from shardfold.passes.graph.trips import Times
 from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.local.combiners import Partial
 from shardfold.passes.partitioning.router import Route, route_seconds
 from shardfold.passes.partitioning.sites import Site, tensor_of
 from shardfold.passes.partitioning.strategy import Strategy, own_seconds
-
-Times: TypeAlias = Any
-"""A count, or a program's share of the runs. Compiled code refuses a share as an `int`, and makes a count a `float`."""
 
 
 class LocalType:

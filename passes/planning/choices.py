@@ -14,7 +14,7 @@ from shardfold.dialect.value_type import ValueType
 from shardfold.passes.graph.nodes import Block, Call, Function, ManualComputation, Op, Value
 from shardfold.passes.graph.op_rules import CONTEXTUAL, RuleBook
 from shardfold.passes.graph.program import donated_results
-from shardfold.passes.graph.trips import RUN_SHARE, trip_count
+from shardfold.passes.graph.trips import RUN_SHARE, Times, trip_count
 from shardfold.passes.partitioning.context import WITH_CONTEXT, context_of
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.sites import Site, merged_site, site_of, tensor_of
@@ -55,7 +55,7 @@ class Choice:
         "variable",
     )
 
-    def __init__(self, site: Site, op: Op | None, times: int, demand: Sharding | None = None) -> None:
+    def __init__(self, site: Site, op: Op | None, times: Times, demand: Sharding | None = None) -> None:
         self.site, self.op, self.times, self.demand = site, op, times, demand
         self.value: Value | None = None  # that it holds, if it has no op
         self.barred = _NO_AXES  # the manual axes around it
@@ -75,7 +75,7 @@ class Flow:
 
     __slots__ = ("deliveries", "hub", "slot", "source", "times", "value")
 
-    def __init__(self, value: Value, source: Choice, slot: int, times: int) -> None:
+    def __init__(self, value: Value, source: Choice, slot: int, times: Times) -> None:
         self.value, self.source, self.slot, self.times = value, source, slot, times
         self.deliveries: list[Delivery] = []
         self.hub: Choice | None = None  # a layout that several users reach once, and go on from
@@ -86,7 +86,7 @@ class Delivery:
 
     __slots__ = ("flow", "index", "slot", "target", "times", "user")
 
-    def __init__(self, flow: Flow, target: Choice, slot: int, user: Op, index: int, times: int) -> None:
+    def __init__(self, flow: Flow, target: Choice, slot: int, user: Op, index: int, times: Times) -> None:
         self.flow, self.target, self.slot, self.user, self.index, self.times = flow, target, slot, user, index, times
 
 
@@ -114,7 +114,7 @@ class Choices:
         self._barred = _NO_AXES
         self._visit_main(main)
 
-    def holder(self, value: Value, times: int, demand: Sharding | None = None) -> Choice:
+    def holder(self, value: Value, times: Times, demand: Sharding | None = None) -> Choice:
         type = value.type
         site = self._sites.get(type) or Site(_HOLDER, identity_rule(type.shape, 0), (tensor_of(type),))
         choice = Choice(self._sites.setdefault(type, site), None, times, demand)
@@ -128,26 +128,26 @@ class Choices:
             self._sites[key] = merged_site(op, shift) if shift else site_of(op, self.rules)
         return self._sites[key]
 
-    def _hold(self, values: Sequence[Value], times: int) -> list[Choice | None]:
+    def _hold(self, values: Sequence[Value], times: Times) -> list[Choice | None]:
         holders = [self._add_holder(value, times) if _is_splittable(value) else None for value in values]
         self._emit(values, holders, times)
         return holders
 
-    def _add_holder(self, value: Value, times: int, demand: Sharding | None = None) -> Choice:
+    def _add_holder(self, value: Value, times: Times, demand: Sharding | None = None) -> Choice:
         self.all.append(self.holder(value, times, demand or self.demands.get(value)))
         return self.all[-1]
 
-    def _emit(self, values: Sequence[Value], holders: Sequence[Choice | None], times: int) -> None:
+    def _emit(self, values: Sequence[Value], holders: Sequence[Choice | None], times: Times) -> None:
         for value, holder in zip(values, holders):
             if holder:
                 holder.outputs.append(self.flows.setdefault(value, Flow(value, holder, 0, times)))
 
-    def _feed(self, user: Op, holders: Sequence[Choice | None], times: int) -> None:
+    def _feed(self, user: Op, holders: Sequence[Choice | None], times: Times) -> None:
         for index, holder in enumerate(holders):
             if holder:
                 self._deliver(user, index, holder, 0, times)
 
-    def _deliver(self, user: Op, index: int, target: Choice, slot: int, times: int) -> None:
+    def _deliver(self, user: Op, index: int, target: Choice, slot: int, times: Times) -> None:
         value = user.operands[index]
         if flow := self.flows.get(value):
             delivery = Delivery(flow, target, slot, user, index, times)
@@ -177,11 +177,11 @@ class Choices:
             if holder and _may_hold_random_keys(value.type):
                 holder.is_key = True
 
-    def _finish(self, function: Function, holders: Sequence[Choice | None], times: int) -> None:
+    def _finish(self, function: Function, holders: Sequence[Choice | None], times: Times) -> None:
         self._feed(function.body.ops[-1], holders, times)
         self.results += [(result, holder) for result, holder in zip(function.results, holders) if holder]
 
-    def _visit(self, block: Block, times: int) -> None:
+    def _visit(self, block: Block, times: Times) -> None:
         constants, flows = self._constants, self.flows
         for op in block.ops[:-1]:
             signature = op.signature
@@ -209,12 +209,12 @@ class Choices:
                     flows[value] = flow = Flow(value, choice, len(op.operands) + value.index, times)
                     choice.outputs.append(flow)
 
-    def _visit_fixed(self, op: Op, in_shardings: Sequence[Sharding], times: int) -> None:
+    def _visit_fixed(self, op: Op, in_shardings: Sequence[Sharding], times: Times) -> None:
         inputs = zip(op.operands, in_shardings)
         self._feed(op, [self._add_holder(v, times, s) if _is_splittable(v) else None for v, s in inputs], times)
         self._hold(op.results, times)
 
-    def _visit_manual(self, op: ManualComputation, times: int) -> None:
+    def _visit_manual(self, op: ManualComputation, times: Times) -> None:
         """Its body is planned on the axes that it leaves free."""
         body, outside = op.regions[0], self._barred
         self._barred = outside.union(op.manual_axes)
@@ -238,7 +238,7 @@ class Choices:
                 cross(returned, result, result.sharding, result, body.ops[-1], result.index)
         self._barred = outside
 
-    def _visit_regions(self, op: Op, times: int) -> None:
+    def _visit_regions(self, op: Op, times: Times) -> None:
         if isinstance(op, ManualComputation):
             if is_open(op):
                 self._visit_manual(op, times)

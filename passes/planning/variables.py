@@ -1,10 +1,11 @@
 """Groups choices into the solver's variables, and sums what flows between those over all layers."""
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from shardfold.passes.graph.nodes import Value
+from shardfold.passes.graph.trips import Times
 from shardfold.passes.partitioning.sites import Site
 from shardfold.passes.partitioning.strategy import by_rule
 from shardfold.passes.planning.choices import Choice, Choices, Delivery, Flow
@@ -28,9 +29,9 @@ class Variables:
         self.choices = choices
         self.members: list[list[Choice]] = []
         self.sites: list[Site] = []
-        self.work: Counter[tuple[int, int]] = Counter()  # how often each variable runs each site in a step
-        self.traffic: Counter[tuple[Port, Port]] = Counter()  # how often a tensor goes from one port to another
-        self.unused_results: Counter[Port] = Counter()  # scalars and the like, which only need summing
+        self.work: dict[tuple[int, int], Times] = defaultdict(int)  # how often each variable runs each site
+        self.traffic: dict[tuple[Port, Port], Times] = defaultdict(int)  # how often a tensor goes between two ports
+        self.unused_results: dict[Port, Times] = defaultdict(int)  # scalars and the like, which only need summing
         self._site_numbers: dict[int, int] = {}
         is_small = len(choices.all) <= _SMALL_PROGRAM
         self.repetitions: list[Repetition] = [] if is_small else fold(choices.all)
@@ -44,7 +45,7 @@ class Variables:
         self.runs_per_sum = {
             choices.flows[v].source.variable: trips for v, trips in terms.items() if v in choices.flows
         }
-        self._crossings: list[tuple[Value, Port, Port, int]] = []
+        self._crossings: list[tuple[Value, Port, Port, Times]] = []
         for flow in choices.flows.values():
             self._add_traffic(flow, hubs)
         for members in self.members:
@@ -111,14 +112,15 @@ class Variables:
         for delivery in wanted.values():
             self._add_crossing(flow, start, self.port(delivery.target, delivery.slot), delivery.times)
 
-    def _add_crossing(self, flow: Flow, source: Port, target: Port, times: int) -> None:
+    def _add_crossing(self, flow: Flow, source: Port, target: Port, times: Times) -> None:
         self.traffic[source, target] += times
         self._crossings.append((flow.value, source, target, times))
 
     @functools.cached_property
-    def hideable_traffic(self) -> Counter[tuple[Port, Port]]:
+    def hideable_traffic(self) -> dict[tuple[Port, Port], Times]:
         """The part of `traffic` that is off the critical path."""
-        critical, found = on_critical_path(self.choices.body), Counter[tuple[Port, Port]]()
+        critical = on_critical_path(self.choices.body)
+        found: dict[tuple[Port, Port], Times] = defaultdict(int)
         for value, source, target, times in self._crossings:
             found[source, target] += times * (value not in critical)
         return found

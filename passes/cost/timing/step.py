@@ -13,6 +13,7 @@ from shardfold.passes.cost.timing.jobs import Job, jobs_of
 from shardfold.passes.cost.timing.scheduler import schedule
 from shardfold.passes.cost.timing.transfers import Transfer, transfers_of
 from shardfold.passes.graph.nodes import Op
+from shardfold.passes.graph.trips import Times
 from shardfold.passes.partitioning.strategy import compute_seconds
 from shardfold.passes.partitioning.trace import Body, Compute, Control, Trace
 
@@ -97,7 +98,7 @@ class OverlappedTiming(Timing):
         order = self.schedules[body.source] = schedule(combine(jobs, self._hardware, self._mesh), barriers)
         return order
 
-    def _add(self, order: list[Job], times: int) -> None:
+    def _add(self, order: list[Job], times: Times) -> None:
         for job in sorted(order, key=lambda job: job.position) if times else ():
             if job.transfers:
                 alone = [self._hardware.seconds(each.collective, self._mesh) for each in job.transfers]
@@ -115,7 +116,7 @@ class OverlappedTiming(Timing):
     def spans(self) -> Iterator[Span]:
         return self._spans(self._order, 0, 1)
 
-    def _spans(self, order: list[Job], now: float, times: int) -> Iterator[Span]:
+    def _spans(self, order: list[Job], now: float, times: Times) -> Iterator[Span]:
         links_free = wait = 0.0  # the device waits once the kernels beside the collective have run
         for job in order:
             seconds, op = job.seconds * times, (job.kernel.product or job.kernel.task).op
@@ -136,6 +137,6 @@ def _length(order: list[Job]) -> float:
     return sum([job.exposed if job.transfers else job.seconds for job in order])
 
 
-def _trips(job: Job) -> int:
+def _trips(job: Job) -> Times:
     task = job.kernel.task
     return task.trips if isinstance(task, Control) else 1

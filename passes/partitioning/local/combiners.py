@@ -1,5 +1,6 @@
 """The ops by which devices combine partial results."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class Partial(NamedTuple):
     combiner: str = ADD
 
 
+@functools.cache
 def combiner_for(name: str, element: str) -> str | None:
     """The op, as collectives spell it for that type. None if they cannot combine by it."""
     if element == "i1":
