@@ -226,7 +226,11 @@ def _by_tiles(source: Layout, target: Layout) -> Moves:
         moves.append(Move(None, (), layout))
     for size, giver, taker in handovers:
         kept, moved = split_off(layout[giver], size)
-        layout = _with(_with(layout, giver, kept), taker, merged(layout[taker] + moved))
+        if merged(kept + moved) != merged(axis for axis in layout[giver] if axis.size > 1):
+            # An all-to-all takes only minor axes, and no part of that size is at the end.
+            reordered = _with(layout, giver, merged(kept + moved))
+            moves.append(Move(_Kind.PERMUTE, permuted_axes(layout, reordered), reordered))
+        layout = _with(_with(layout, giver, merged(kept)), taker, merged(layout[taker] + moved))
         moves.append(Move(_Kind.ALL_TO_ALL, moved, layout))
     ordered = _extended(target, surplus, without_axes(held, goal))
     if ordered != layout:
