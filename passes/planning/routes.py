@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
 from shardfold.dialect.axes import total_size
 from shardfold.dialect.sharding import Layout
@@ -91,6 +89,8 @@ class RouteTable:
         return self._routes(divisors, 1, may_pad), size
 
     def _find_routes(self, divisors: tuple[int, ...], size: float, may_pad: bool) -> _Routes:
+        from scipy.sparse import csgraph, csr_array  # slow to import, and following a plan needs no search
+
         moves = self._moves(len(divisors))
         is_uneven = (np.array(divisors, dtype=np.intp) % moves.tiles).any(axis=1)
         seconds = moves.latencies + moves.seconds_per_byte * size
@@ -100,7 +100,7 @@ class RouteTable:
         kept = slice(None) if may_pad else ~touches_uneven
         count = len(moves.arrangements)
         graph = csr_array((seconds[kept], (moves.sources[kept], moves.targets[kept])), shape=(count, count))
-        return _Routes(*dijkstra(graph, return_predecessors=True))
+        return _Routes(*csgraph.dijkstra(graph, return_predecessors=True))
 
     def _list_moves(self, rank: int) -> _Moves:
         sizes = self.parts.sizes
