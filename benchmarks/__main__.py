@@ -11,6 +11,7 @@ from benchmarks.harness import CORPUS, Setup, compile_shardfold, machine
 # A section is a module of this package with a `run(setup)` that prints its tables.
 SECTIONS = [
     "propagation",
+    "partitioning",
     "commands",
     "scaling",
     "reporting",

@@ -26,6 +26,7 @@ _VERBS = {
     "propagate": ([], "shardfold-propagate"),
     "optimize": ([*_RING, "--no-advice"], "shardfold-optimize{hardware=ring}"),
     "plan": ([*_RING, "--ignore-annotations"], "shardfold-plan{hardware=ring ignore-annotations}"),
+    "partition": ([], "shardfold-partition"),
     "report": (_RING, None),
     "explain": (["@main:result0"], None),
     "check": ([], None),

@@ -5,9 +5,16 @@ from pathlib import Path
 
 from shardfold.dialect.bindings import ir, make_context, passmanager
 
+PROPAGATION = "sdy-propagation-pipeline"
+TO_LOCAL_SHAPES = (
+    f"inline, {PROPAGATION},"
+    "func.func(sdy-insert-explicit-reshards{enable-full-version=true}, sdy-reshard-to-collectives),"
+    "sdy-convert-global-to-local, sdy-drop-sharding-and-mesh"
+)
 
-def run_pipeline(module: ir.Module, *, verify: bool) -> None:
-    manager = passmanager.PassManager.parse("builtin.module(sdy-propagation-pipeline)", module.context)
+
+def run_pipeline(module: ir.Module, pipeline: str = PROPAGATION, *, verify: bool) -> None:
+    manager = passmanager.PassManager.parse(f"builtin.module({pipeline})", module.context)
     manager.enable_verifier(verify)
     manager.run(module.operation)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import shardfold
-from benchmarks.native import run_pipeline
+from benchmarks.native import TO_LOCAL_SHAPES, run_pipeline
 from shardfold.dialect.bindings import ir, make_context, passmanager
 
 
@@ -26,6 +26,9 @@ def _in_pass_manager(pipeline: str) -> Callable[[ir.Module], None]:
 # The first use of a name in `shardfold` imports its code, and that counts.
 _CALLS: dict[str, Callable[[ir.Module], object]] = {
     "native": lambda module: run_pipeline(module, verify=False),
+    "native-local": lambda module: run_pipeline(module, TO_LOCAL_SHAPES, verify=False),
+    "native-local-verified": lambda module: run_pipeline(module, TO_LOCAL_SHAPES, verify=True),
+    "partition": lambda module: shardfold.partition(module),
     "propagate": lambda module: shardfold.propagate(module),
     "optimize": lambda module: shardfold.optimize(module, "ring", advice=False),
     "plan": lambda module: shardfold.plan(module, "ring", ignore_annotations=True),

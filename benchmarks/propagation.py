@@ -14,4 +14,4 @@ def run(setup: Setup) -> None:
 
 def _row(setup: Setup, program: Path) -> list[object]:
     ours, native = setup.best(*(partial(time_call, call, program) for call in ("propagate", "native")))
-    return [program.stem, ours.seconds, native.seconds, native.seconds / ours.seconds]
+    return [program.stem, ours.cpu_seconds, native.cpu_seconds, native.cpu_seconds / ours.cpu_seconds]
