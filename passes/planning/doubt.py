@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from shardfold.passes.cost.estimate import Estimate
+from shardfold.passes.cost.hardware import Hardware
 from shardfold.passes.partitioning.trace import Compute
 
 MODEL_ERROR = 0.02
@@ -31,11 +32,11 @@ def exposure_of(total: Estimate) -> Exposure:
     return dict(exposure)
 
 
-def doubtful_seconds(before: Exposure, after: Exposure, back_end: str) -> float:
+def doubtful_seconds(before: Exposure, after: Exposure, step_seconds: float, hardware: Hardware) -> float:
     """Errors in what both programs send cancel. So we take the original's other collectives to be cheaper than
     they seem, and the plan's to be dearer.
     """
     unshared = [
         seconds for one, other in ((before, after), (after, before)) for key, seconds in one.items() if key not in other
     ]
-    return _ERROR_OF_A_COLLECTIVE[back_end] * sum(unshared)
+    return max(_ERROR_OF_A_COLLECTIVE[hardware.back_end] * sum(unshared), hardware.model_error * step_seconds)

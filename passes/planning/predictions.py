@@ -68,7 +68,7 @@ class Predictor:
                 excess[block] += costs.get(place, 0) - planned.get(place, 0)
         before = self.planner.baseline
         saving = before.step_seconds - total.step_seconds
-        doubt = doubtful_seconds(self._exposure, exposure_of(total), total.hardware.back_end)
+        doubt = doubtful_seconds(self._exposure, exposure_of(total), before.step_seconds, total.hardware)
         fits = total.memory.peak_bytes <= max(self.planner.setting.memory_limit, before.memory.peak_bytes)
         return Prediction(
             chosen,

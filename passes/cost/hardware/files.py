@@ -118,6 +118,8 @@ def _figure(key: str, value: object) -> float:
         return _number(key, value, 1, _LARGEST_COUNTS[key], is_whole=True)
     if key.endswith("_share"):
         return _number(key, value, 0.001, 1)
+    if key == "model_error":
+        return _number(key, value, 0, 1)
     return _number(key, value, 0 if key.endswith("latency") else 1)
 
 

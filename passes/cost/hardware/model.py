@@ -66,6 +66,7 @@ class Hardware:
     network_share: float = 1
     network_latency: float = 0
     axis_bandwidth: tuple[tuple[str, float], ...] = ()
+    model_error: float = 0
     topology: tuple[int, ...] = ()  # the chips of one slice; empty to follow from the mesh
     slices: int | None = None  # None to follow from the mesh
 

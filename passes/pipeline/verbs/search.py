@@ -70,7 +70,7 @@ def _optimize_graph(graph: Graph, as_read: Graph, options: OptimizeOptions, sett
         after = Figures.of(trial.estimate)
         if setting.memory and min(before.peak_memory_bytes, after.peak_memory_bytes) > limit:
             raise ShardfoldError(describe_overflow(planner, trial, limit))
-        doubt = doubtful_seconds(exposure, exposure_of(trial.estimate), setting.hardware.back_end)
+        doubt = doubtful_seconds(exposure, exposure_of(trial.estimate), before.step_seconds, setting.hardware)
         objection = _objection(before, after, doubt, limit)
         if wants_advice and not options.only_advice:
             costly = costly_constraints(planner, before if objection else after, limit)
