@@ -16,7 +16,7 @@ from shardfold.dialect.diagnostics import Place
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.naming import model_frames
 from shardfold.passes.planning.choices import Choice
-from shardfold.passes.planning.doubt import MODEL_ERROR
+from shardfold.passes.planning.doubt import MODEL_ERROR, is_sure_gain
 from shardfold.passes.planning.finishing import Finisher
 from shardfold.passes.planning.outcome import CostlyConstraint, Figures
 from shardfold.passes.planning.planner import Planner
@@ -44,9 +44,10 @@ def costly_constraints(planner: Planner, now: Figures, limit: float) -> tuple[Co
         search = Search(planner.variables, planner.setting, limit, planner.estimate)
         search.try_models([solved.model.without_demands(group.variables)])
         if search.best and search.best.estimate.step_seconds < (1 - MODEL_ERROR) * solved.estimate.step_seconds:
-            after = Figures.of(finisher.finish([search.best], None).estimate)
+            after = Figures.of(total := finisher.finish([search.best], None).estimate)
             is_quicker = after.step_seconds < (1 - MODEL_ERROR) * now.step_seconds
-            if is_quicker and after.peak_memory_bytes <= max(limit, now.peak_memory_bytes):
+            fits = after.peak_memory_bytes <= max(limit, now.peak_memory_bytes)
+            if is_quicker and fits and is_sure_gain(planner.baseline, total):
                 speedup = now.step_seconds / after.step_seconds if after.step_seconds else math.inf
                 found.append(CostlyConstraint(tuple(sorted(group.places)), speedup))
     return tuple(sorted(found, key=lambda each: -each.speedup))

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from shardfold.dialect.units import format_bytes
 from shardfold.passes.cost.estimate import Estimate
 from shardfold.passes.cost.memory import Purpose
-from shardfold.passes.graph.naming import Op, ValueNames, source_of
-from shardfold.passes.graph.nodes import Value
+from shardfold.passes.graph.naming import ValueNames, source_of
+from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.sites import CONTRACTIONS, tensor_of
 from shardfold.passes.planning.choices import Choice

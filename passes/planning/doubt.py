@@ -40,3 +40,8 @@ def doubtful_seconds(before: Exposure, after: Exposure, step_seconds: float, har
         seconds for one, other in ((before, after), (after, before)) for key, seconds in one.items() if key not in other
     ]
     return max(_ERROR_OF_A_COLLECTIVE[hardware.back_end] * sum(unshared), hardware.model_error * step_seconds)
+
+
+def is_sure_gain(before: Estimate, after: Estimate) -> bool:
+    doubt = doubtful_seconds(exposure_of(before), exposure_of(after), before.step_seconds, before.hardware)
+    return before.step_seconds - after.step_seconds > max(doubt, MODEL_ERROR * before.step_seconds)

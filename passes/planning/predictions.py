@@ -12,7 +12,7 @@ from shardfold.passes.graph.nodes import ERASED, Graph, Op
 from shardfold.passes.graph.twins import scratch_twin
 from shardfold.passes.partitioning.xla.partitioner import natural_results
 from shardfold.passes.planning.choices import Choice
-from shardfold.passes.planning.doubt import MODEL_ERROR, doubtful_seconds, exposure_of
+from shardfold.passes.planning.doubt import is_sure_gain
 from shardfold.passes.planning.planner import Planner
 from shardfold.passes.planning.suggestions import Suggestion, Suggestions
 from shardfold.passes.shardy.exporting.reshards import layout_of
@@ -44,7 +44,6 @@ class Predictor:
         self._large_results = _large(results)
         self._results = results
         self._planned_costs = _costs_by_operand(planned, planner.inlined_ops)
-        self._exposure = exposure_of(planner.baseline)
 
     def original(self) -> Prediction:
         """The planner has propagated and priced this already."""
@@ -68,12 +67,11 @@ class Predictor:
                 excess[block] += costs.get(place, 0) - planned.get(place, 0)
         before = self.planner.baseline
         saving = before.step_seconds - total.step_seconds
-        doubt = doubtful_seconds(self._exposure, exposure_of(total), before.step_seconds, total.hardware)
         fits = total.memory.peak_bytes <= max(self.planner.setting.memory_limit, before.memory.peak_bytes)
         return Prediction(
             chosen,
             saving / self.saving,
-            fits and saving > max(doubt, MODEL_ERROR * before.step_seconds),
+            fits and is_sure_gain(before, total),
             self._remedies(program, excess, set(chosen)),
             _large([each for each in self._results if self.suggestions.departs(program, each)])[:1],
             list(islice(self._reversals(program), _MOST_REVERSALS)),
