@@ -11,10 +11,13 @@ from shardfold.passes.partitioning.collectives import Prices
 from shardfold.passes.partitioning.context import GATHER, MARKERS
 from shardfold.passes.partitioning.lowering.sums import accumulations, invariants
 from shardfold.passes.partitioning.plan import Plan
+from shardfold.passes.partitioning.router import route_seconds
 from shardfold.passes.partitioning.trace import Compute, Reshard, TaskTimer, Trace
 from shardfold.passes.partitioning.views import REARRANGING
 
 _BUDGET = 16_384
+_LARGE = 10_000  # ops
+_LEAST_SHARE = 0.01  # of the step
 _WORTHWHILE = 0.95
 _WORTHWHILE_FOR_A_DOT = 0.8  # the TPU's partitioner overlaps a dot with its collectives, if it is left to
 _TOLERABLE = 1.05  # for an op on which XLA may do far worse than we predict
@@ -24,7 +27,8 @@ _UNPREDICTABLE = REARRANGING | {GATHER, ops.SCATTER, ops.RESHAPE, "stablehlo.con
 def with_islands(plan: Plan, trace: Trace, lowered: Callable[[Plan], Trace], prices: Prices) -> tuple[Plan, Trace]:
     """Adds to the islands of a plan, whose trace is given. Returns both anew."""
     theirs = _seconds_by_op(trace, prices)
-    if candidates := _affordable([op for op in _candidates(trace) if op not in plan.islands], theirs, trace):
+    candidates = _promising([op for op in _candidates(trace) if op not in plan.islands], theirs, trace, prices)
+    if candidates := _affordable(candidates, theirs, trace):
         ours = _seconds_by_op(lowered(replace(plan, islands=plan.islands.union(candidates))), prices)
         chosen = [op for group in _groups(candidates) if _is_better(group, ours, theirs) for op in group]
         plan, trace, theirs = _if_no_slower(plan, trace, theirs, chosen, lowered, prices)
@@ -95,6 +99,27 @@ def _candidates(trace: Trace) -> list[Op]:
                 found[other] = None
                 pending.append(other)
     return list(found)
+
+
+def _promising(candidates: list[Op], seconds: dict[Op, float], trace: Trace, prices: Prices) -> list[Op]:
+    """Each try lowers the whole program. So a large one tries only the kinds of op whose collectives matter."""
+    if len(seconds) < _LARGE:
+        return candidates
+    sending: dict[Op, float] = defaultdict(float)
+    for task, times in trace.body.walk():
+        if isinstance(task, Reshard) and not task.is_planned:
+            sending[task.op] += times * route_seconds(task.route, trace.mesh, prices)
+        elif isinstance(task, Compute):
+            for collective in task.decision.strategy.collectives:
+                sending[task.op] += times * prices.seconds(collective, trace.mesh)
+    by_kind: dict[Signature, float] = defaultdict(float)
+    for op in candidates:
+        if op.name not in ops.DOTS or sending[op] > (1 - _WORTHWHILE_FOR_A_DOT) * seconds[op]:
+            by_kind[op.signature] += sending[op]
+    least = _LEAST_SHARE * sum(seconds.values())
+    return [
+        op for group in _groups(candidates) if any(by_kind[each.signature] > least for each in group) for op in group
+    ]
 
 
 def _affordable(candidates: list[Op], seconds: dict[Op, float], trace: Trace) -> list[Op]:
