@@ -9,7 +9,14 @@ from shardfold.dialect.bindings import ir, stablehlo
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.nodes import Block, Op, Value
 from shardfold.passes.graph.trips import direction_of
-from shardfold.passes.partitioning.local.combiners import ADD, IDEMPOTENT, MAXIMUM, MINIMUM, MULTIPLY, combiner_for
+from shardfold.passes.partitioning.local.combiners import (
+    ADD,
+    IDEMPOTENT,
+    MAXIMUM,
+    MINIMUM,
+    combiner_for,
+    identity_number,
+)
 
 REDUCE, REDUCE_WINDOW = "stablehlo.reduce", "stablehlo.reduce_window"
 GATHER, SELECT_AND_SCATTER = "stablehlo.gather", "stablehlo.select_and_scatter"
@@ -23,6 +30,7 @@ class Context(NamedTuple):
     combiner: str | None = None  # the one op of its body. For select_and_scatter, what it selects by.
     is_picking: bool = False  # its body returns some of its arguments, as that of an argmax does
     starts_neutral: bool = False  # applying its initial value once more would change nothing
+    starts_at_identity: bool = False
     ranges: tuple[tuple[int, int], ...] = ()  # dimensions of the table and the indices, where the index is a range
 
 
@@ -35,9 +43,9 @@ def context_of(op: Op) -> Context:
         combiner = _combiner(op.regions[0])
         if combiner is None:
             return Context(is_picking=all(inner.name in _PICKING for inner in op.regions[0].ops[:-1]))
-        neutral = {ADD: 0, MULTIPLY: 1}.get(combiner)
         inits = op.operands[len(op.results) :]
-        return Context(combiner, False, combiner in IDEMPOTENT or all(splat_of(init) == neutral for init in inits))
+        is_identity = all(splat_of(init) == identity_number(combiner, init.type.element) for init in inits)
+        return Context(combiner, False, is_identity or combiner in IDEMPOTENT, is_identity)
     if name == SELECT_AND_SCATTER:
         select = op.regions[0]
         test = select.returned[0].op

@@ -35,7 +35,7 @@ def whole_work(variables: Variables, parts: Parts, *, has_latency: bool) -> floa
 
 def affords_staging(variables: Variables, parts: Parts) -> bool:
     """Staging looks for our best strategy for every distinct op, and each part makes that four times the work."""
-    return len(variables.sites) * 4 ** min(len(parts.parts), 5) * _PER_STRATEGY <= 2 * BUDGET
+    return (len(variables.sites) << 2 * min(len(parts.parts), 5)) * _PER_STRATEGY <= 2 * BUDGET
 
 
 def passes(variables: Variables, parts: Parts) -> Iterator[list[tuple[int, ...]]]:

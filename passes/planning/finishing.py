@@ -75,7 +75,9 @@ class Finisher:
         plan, trace = with_islands(trial.plan, trial.estimate.trace, self.lower, self.setting.hardware)
         if plan is trial.plan:
             return trial
-        return trial._replace(plan=plan, estimate=estimate_of(trace, self.setting.hardware))
+        changed = trial._replace(plan=plan, estimate=estimate_of(trace, self.setting.hardware))
+        # They are chosen by time alone. Those that the solver counted on are in the plan already.
+        return changed if changed.peak_bytes <= max(self.limit, trial.peak_bytes) else trial
 
     def _better(self, best: Trial, rival: Trial, margin: float = _MARGIN) -> Trial:
         """The rival, only if it is leaner where that matters, or clearly quicker."""

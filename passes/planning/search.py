@@ -20,6 +20,7 @@ from shardfold.passes.solver.solve import blend, solve
 WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be kept
 _LARGE_TENSOR = 0.02  # of the limit
 _TIME_PER_MEMORY = 4  # where nothing fits, 1% of memory is worth this many of time
+_TOKEN_SAVING = 0.01  # of the peak
 _MOST_PRICES = 8
 _MOST_BLENDS = 4
 
@@ -103,6 +104,11 @@ class Search:
             usage |= {variable: np.maximum(used, usage[variable]) for variable, used in trials[-1].usage.items()}
             unary = [costs + price * usage[variable] for variable, costs in enumerate(model.problem.unary)]
             labels = solve_scaled(Problem(unary, model.problem.pairs), math.inf, thorough=False).labels
+            last = trials[-1]
+            saved = sum(used[last.labels[variable]] - used[labels[variable]] for variable, used in last.usage.items())
+            if high == math.inf and saved < min((last.peak_bytes - self.limit) / 4, _TOKEN_SAVING * last.peak_bytes):
+                low, price = price, price * 5  # it cannot fit, and to estimate it would take longer than to solve
+                continue
             known = next((trial for trial in trials if trial.labels == labels), None)
             trials.append(known or self._try(model, labels, roomy.bound))
             if self.fits(trials[-1]):

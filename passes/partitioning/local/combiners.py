@@ -1,6 +1,7 @@
 """The ops by which devices combine partial results."""
 
 import functools
+import math
 import re
 from typing import NamedTuple
 
@@ -41,12 +42,22 @@ def literal(number: int, element: str) -> str:
     return str(number) if _INTEGER.fullmatch(element) else f"{number}.0"
 
 
+def identity_number(combiner: str, element: str) -> float:
+    if combiner not in (MAXIMUM, MINIMUM):
+        return int(combiner in (MULTIPLY, AND))
+    if element in _INFINITIES:
+        return -math.inf if combiner == MAXIMUM else math.inf
+    lowest = 0 if element.startswith("u") else -(1 << _bits(element) - 1)
+    return lowest if combiner == MAXIMUM else lowest + (1 << _bits(element)) - 1
+
+
 def identity(combiner: str, element: str) -> str:
     """As a literal."""
-    if combiner not in (MAXIMUM, MINIMUM):
-        return literal(int(combiner in (MULTIPLY, AND)), element)
-    bits = int(re.sub(r"\D", "", element))
-    if element in _INFINITIES:
-        return f"0x{_INFINITIES[element] | (combiner == MAXIMUM) << bits - 1:X}"
-    lowest = 0 if element.startswith("u") else -(1 << bits - 1)
-    return str(lowest if combiner == MAXIMUM else lowest + (1 << bits) - 1)
+    number = identity_number(combiner, element)
+    if math.isinf(number):
+        return f"0x{_INFINITIES[element] | (number < 0) << _bits(element) - 1:X}"
+    return literal(int(number), element)
+
+
+def _bits(element: str) -> int:
+    return int(re.sub(r"\D", "", element))

@@ -17,7 +17,7 @@ TOP_K = frozenset({"chlo.top_k", "mhlo.topk", "@mhlo.topk", "@TopK"})
 def reduce(draft: Draft) -> Sequence[Local]:
     context, count, axes = draft.site.context, len(draft.result_slots), draft.partial_axes
     inits = draft.inputs[count:]
-    if not axes:
+    if not axes and (context.starts_at_identity or not context.combiner):
         return draft.own_op(draft.inputs)
     if context.is_picking:
         # No collective combines several results at once, so each device gets all candidates, and picks again.
@@ -27,9 +27,13 @@ def reduce(draft: Draft) -> Sequence[Local]:
         return draft.own_op([*candidates, *inits], dimensions=array([0]))
     draft.combine_by(context.combiner)
     inputs = [draft.masked(slot, lambda: draft.identity(draft.combiner, x.element)) for slot, x in enumerate(inits)]  # noqa: B023
-    if not context.starts_neutral:
-        inits = [draft.on_first(init, axes, draft.identity(draft.combiner, init.element)) for init in inits]
-    return draft.own_op([*inputs, *inits])
+    if context.starts_at_identity:
+        return draft.own_op([*inputs, *inits])
+    # XLA takes any initial value for the identity, and may drop or repeat it on the small shapes that splitting makes.
+    identities = [draft.identity(draft.combiner, init.element) for init in inits]
+    firsts = [draft.on_first(init, axes, identity) for init, identity in zip(inits, identities)]
+    results = draft.own_op([*inputs, *identities])
+    return [draft.binary(draft.combiner, x, draft.convert(first, x.element)) for x, first in zip(results, firsts)]
 
 
 @family(*TOP_K)
