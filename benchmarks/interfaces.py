@@ -1,4 +1,4 @@
-"""Seconds for every verb through every interface, on a transformer's training step with FSDP and Megatron annotations.
+"""CPU seconds for each verb and interface, on a transformer's training step with FSDP and Megatron annotations.
 
 Commands count the whole process. Python and the pass manager count one call on a parsed module, in a fresh process.
 `optimize` gives no advice. A first call through `jit` traces, rewrites, compiles and runs, so the model is narrow.
@@ -8,6 +8,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ def run(setup: Setup) -> None:
         title = f"{layers} layers, {text.count(' = stablehlo.'):,} ops"
         verbs = [verb for verb in _VERBS if verb != "check" or layers == 2]  # its time is XLA's compilation
         header = [title, "`shardfold`", "`shardfold-opt`", "Python", "PassManager"]
-        print_table(header, (_row(setup, verb, program) for verb in verbs))
+        print_table(header, chain((_row(setup, verb, program) for verb in verbs), _saved_plan_rows(setup, program)))
     print_table(
         ["Through", "First call, 2 layers", "16 layers", "Later calls (ms), 2 layers", "16 layers"], _jit_rows()
     )
@@ -55,7 +56,22 @@ def _row(setup: Setup, verb: str, program: Path) -> list[object]:
         partial(time_call, verb, program),
         partial(time_call, pipeline, program) if pipeline else None,
     ]
-    return [f"`{verb}`", *(setup.best(way)[0].seconds if way else "" for way in ways)]
+    return [f"`{verb}`", *(setup.best(way)[0].cpu_seconds if way else "" for way in ways)]
+
+
+def _saved_plan_rows(setup: Setup, program: Path) -> Iterator[list[object]]:
+    plan, twin = program.with_suffix(".plan.json"), program.with_stem("twin")
+    twin.write_bytes(program.read_bytes())
+    time_command(script("shardfold"), "optimize", program, *_VERBS["optimize"][0], "--save-plan", plan)
+    commands: dict[str, list[str | Path]] = {
+        "follow": [program, "--plan", plan],
+        "code": [plan],
+        "plan-together": [program, twin, "-o", setup.scratch, "--shared", "1", *_VERBS["plan"][0]],
+    }
+    for verb, arguments in commands.items():
+        (command,) = setup.best(partial(time_command, script("shardfold"), verb, *arguments))
+        call = setup.best(partial(time_call, verb, program))[0].cpu_seconds if verb == "follow" else ""
+        yield [f"`{verb}`", command.cpu_seconds, "", call, ""]
 
 
 def _jit_rows() -> Iterator[list[object]]:
@@ -79,7 +95,10 @@ def _time_jit(jit: Any, layers: int) -> tuple[float, float]:
     arguments = [*[placed(model.parameters)] * 3, placed(model.batch)]
     step = jit(model.step())
     jax.clear_caches()
-    start = time.perf_counter()
+    start = time.process_time()
     jax.block_until_ready(step(*arguments))
-    first = time.perf_counter() - start
-    return first, 1e3 * min(timeit.repeat(lambda: jax.block_until_ready(step(*arguments)), number=1, repeat=30))
+    first = time.process_time() - start
+    laters = timeit.repeat(
+        lambda: jax.block_until_ready(step(*arguments)), timer=time.process_time, number=1, repeat=30
+    )
+    return first, 1e3 * min(laters)

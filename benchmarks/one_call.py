@@ -27,7 +27,6 @@ def _in_pass_manager(pipeline: str) -> Callable[[ir.Module], None]:
 _CALLS: dict[str, Callable[[ir.Module], object]] = {
     "native": lambda module: run_pipeline(module, verify=False),
     "native-local": lambda module: run_pipeline(module, TO_LOCAL_SHAPES, verify=False),
-    "native-local-verified": lambda module: run_pipeline(module, TO_LOCAL_SHAPES, verify=True),
     "partition": lambda module: shardfold.partition(module),
     "propagate": lambda module: shardfold.propagate(module),
     "optimize": lambda module: shardfold.optimize(module, "ring", advice=False),
@@ -38,16 +37,23 @@ _CALLS: dict[str, Callable[[ir.Module], object]] = {
 }
 
 
+def _cpu_seconds() -> float:
+    """With those of XLA's processes, which `check` starts."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def main(call: str, path: str) -> None:
-    """`call` is one of the above, or else a pipeline."""
+    """`call` is one of the above, `follow` for the plan beside the file, or else a pipeline."""
     warnings.simplefilter("ignore")
-    run = _CALLS.get(call) or _in_pass_manager(call)
+    calls = {**_CALLS, "follow": lambda module: shardfold.follow(module, shardfold.load_plan(plan))}
+    run, plan = calls.get(call) or _in_pass_manager(call), Path(path).with_suffix(".plan.json")
     module = ir.Module.parse(Path(path).read_text(encoding="utf-8"), make_context())
     gc.collect()
-    start, cpu_start = time.perf_counter(), time.process_time()
+    start, cpu_start = time.perf_counter(), _cpu_seconds()
     run(module)
     gc.collect(0)  # any garbage left behind counts too
-    seconds = [time.perf_counter() - start, time.process_time() - cpu_start]
+    seconds = [time.perf_counter() - start, _cpu_seconds() - cpu_start]
     print(json.dumps([*seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
 
 

@@ -5,16 +5,13 @@ from pathlib import Path
 
 from benchmarks.harness import Setup, print_table, time_call, with_mean
 
-_CALLS = ("partition", "native-local", "native-local-verified")
-
 
 def run(setup: Setup) -> None:
     if programs := setup.programs("large"):
-        header = ["Module", "shardfold (s)", "Shardy (s)", "Speed-up", "With its verifier (s)", "Speed-up"]
-        print_table(header, with_mean(map(partial(_row, setup), programs), (3, 5)))
+        header = ["Module", "shardfold (s)", "Shardy (s)", "Speed-up"]
+        print_table(header, with_mean(map(partial(_row, setup), programs), (3,)))
 
 
 def _row(setup: Setup, program: Path) -> list[object]:
-    runs = setup.best(*(partial(time_call, call, program) for call in _CALLS))
-    ours, native, verified = (run.cpu_seconds for run in runs)
-    return [program.stem, ours, native, native / ours, verified, verified / ours]
+    ours, native = setup.best(*(partial(time_call, call, program) for call in ("partition", "native-local")))
+    return [program.stem, ours.cpu_seconds, native.cpu_seconds, native.cpu_seconds / ours.cpu_seconds]

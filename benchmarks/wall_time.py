@@ -1,5 +1,6 @@
-"""Real time of one run on 8 virtual CPU devices, before and after `optimize` for the `cpu` preset."""
+"""Measured CPU time of one run on 8 virtual CPU devices, before and after `optimize` for the `cpu` preset."""
 
+import time
 import timeit
 
 import jax
@@ -29,7 +30,10 @@ def _row(setup: Setup, name: str) -> list[object]:
         executable = compile_module(module, 8)
         arguments = executable.placed(inputs)
         times = timeit.repeat(
-            lambda: jax.block_until_ready(executable.start(arguments)), number=1, repeat=3 * setup.repeats
+            lambda: jax.block_until_ready(executable.start(arguments)),
+            timer=time.process_time,
+            number=1,
+            repeat=3 * setup.repeats,
         )
         return 1e3 * min(times)
 
