@@ -18,6 +18,7 @@ from shardfold.api.xla import compile_module
 from shardfold.passes.partitioning import partitioners
 from shardfold.passes.partitioning.cheapest import _candidates
 from shardfold.passes.partitioning.strategies import own_strategies
+from support import jax_programs
 from support.jax_programs import array, constrain, lower
 
 QUICK = {"xla_backend_optimization_level": 0}
@@ -97,17 +98,20 @@ def any_strategy(monkeypatch):
     monkeypatch.setattr(partitioners, "cheapest", pick)
 
 
-@pytest.mark.parametrize("shape", [(16, 24), (13, 10)], ids=["even", "uneven"])
+@pytest.mark.parametrize(("shape", "rows"), [((16, 24), 4), ((13, 10), 4), ((12, 9), 3)], ids=["even", "uneven", "six"])
 @pytest.mark.parametrize("name", OPS)
-def test_results_are_the_unsplit_ones(name, shape, any_strategy):
+def test_results_are_the_unsplit_ones(name, shape, rows, any_strategy, monkeypatch):
+    monkeypatch.setattr(jax_programs, "MESH", mesh := jax_programs.mesh_of(x=rows, y=2))
     layouts = ["x,y", "yx", ",xy"]
     x = np.random.default_rng(1).normal(size=(len(layouts), *shape)).astype(np.float32)
-    lowered = lower(lambda x: [OPS[name](constrain(a, each)) for a, each in zip(x, layouts)], array(x.shape), out="")
+    lowered = lower(
+        lambda x: [OPS[name](constrain(a, each)) for a, each in zip(x, layouts)], array(x.shape, mesh=mesh), out=""
+    )
     module = shardfold.load(lowered)
     with warnings.catch_warnings(action="ignore"):
         shardfold.partition(module, emit="xla")
     expected = jax.tree.leaves(jax.jit(lambda x: [OPS[name](a) for a in x])(x))
-    for got, wanted in zip(run(module, 8, x), expected, strict=True):
+    for got, wanted in zip(run(module, 2 * rows, x), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
 
 
