@@ -204,5 +204,5 @@ def test_the_command_gives_one_output_whatever_the_hash_seed(verb):
         for seed in "12"
     ]
     assert (runs[0].stdout, runs[0].stderr) == (runs[1].stdout, runs[1].stderr)
-    assert "sdy.sharding_constraint" in runs[0].stdout
+    assert "shardfold.rewritten" in runs[0].stdout and "times as fast" in runs[0].stderr
     assert "modelled for h100" in runs[0].stderr

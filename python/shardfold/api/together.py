@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from shardfold.api.loading import copy_of
 from shardfold.api.planning import Result, announced
 from shardfold.dialect.bindings import ir
+from shardfold.dialect.diagnostics import ShardfoldError
 from shardfold.passes.pipeline.search_options import PlanOptions
 from shardfold.passes.pipeline.verbs.plan_together import plan_modules
 from shardfold.passes.pipeline.verbs.record import Recorder
@@ -55,6 +56,8 @@ def plan_together(
     Raises:
         ShardfoldError: As for `plan`; or the programs share nothing, or annotate a shared tensor differently.
     """
+    if not isinstance(programs, Mapping):
+        raise ShardfoldError("give the programs by name, as in {'prefill': first, 'decode': second}")
     modules = {name: copy_of(source) for name, source in programs.items()}
     joint = together_with(
         modules, weights or {}, functools.partial(shared_parameters, leading=shared), PlanOptions(**options)
