@@ -149,7 +149,7 @@ def test_keyboard_and_scrolling(tmp_path):
         scroller.style.maxHeight = "80px";
         table.querySelector("[tabindex]").focus();
         ["ArrowDown", "ArrowDown", "ArrowUp", "Enter"].forEach(press);
-        const seen = { chosen: text("option:checked"), second: rows[1].cells[8].innerText };
+        const seen = { chosen: text("option:checked"), second: rows[1].cells[6].innerText };
         press("End");
         seen.scrolled = [scroller.scrollTop > 0];
         table.tHead.rows[0].cells[1].click();
