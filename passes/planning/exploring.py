@@ -11,7 +11,7 @@ from shardfold.passes.planning.budget import BUDGET, passes, whole_work
 from shardfold.passes.planning.labels import Window, propagated_arrangements
 from shardfold.passes.planning.meshes import with_parts_as_axes
 from shardfold.passes.planning.parts import Arrangement, Parts
-from shardfold.passes.planning.search import WORTHWHILE, Search, Trial, rank
+from shardfold.passes.planning.search import WORTHWHILE, Search, Trial, is_hopeless, rank
 from shardfold.passes.planning.setting import Setting
 from shardfold.passes.planning.variables import Variables
 
@@ -49,7 +49,7 @@ class Explorer:
         """A part more makes the search several times slower, so large programs get fewer tries."""
         total, parts = best.estimate, best.model.parts
         is_quiet = best.peak_bytes <= self.limit and total.communication_seconds < 0.03 * total.step_seconds
-        if len(parts.parts) >= most_parts or is_quiet:
+        if len(parts.parts) >= most_parts or is_quiet or is_hopeless(best, self.limit):
             return []
         is_cheap = len(self.variables.members) < _FEW_VARIABLES or len(parts.parts) == 1
         return itertools.islice(parts.cuts(), 4 if is_cheap else min(2, self._wanted))

@@ -21,6 +21,9 @@ WORTHWHILE = 0.995  # a finer mesh must bring the time below this share to be ke
 _LARGE_TENSOR = 0.02  # of the limit
 _TIME_PER_MEMORY = 4  # where nothing fits, 1% of memory is worth this many of time
 _TOKEN_SAVING = 0.01  # of the peak
+_LARGE_PROGRAM = 10_000  # choices
+_PAST_THE_LEANEST = 1.1
+_FAR_OVER = 1.2
 _MOST_PRICES = 8
 _MOST_BLENDS = 4
 
@@ -53,6 +56,11 @@ def rank(total: Estimate, limit: float) -> tuple[float, float]:
         # the estimate cannot tell apart, the quicker is then the better.
         return math.inf, total.step_seconds * (peak / limit) ** _TIME_PER_MEMORY
     return peak, total.step_seconds
+
+
+def is_hopeless(trial: Trial, limit: float) -> bool:
+    """Whether it is so far from fitting, in so large a program, that small changes are not worth their time."""
+    return len(trial.model.variables.choices.all) > _LARGE_PROGRAM and trial.peak_bytes > _FAR_OVER * limit
 
 
 class Search:
@@ -96,6 +104,7 @@ class Search:
         """Puts a price on memory, then mixes the plans found on either side of the limit."""
         model, trials = roomy.model, [roomy]
         low, high = 0.0, math.inf
+        is_large = len(self.variables.choices.all) > _LARGE_PROGRAM  # and so each trial takes a second or so
         price = 0.05 * roomy.cost / roomy.peak_bytes
         # A large tensor would make a new peak wherever it is, even if no plan has had its peak there yet.
         usage = {v: np.maximum(0, used - _LARGE_TENSOR * self.limit) for v, used in enumerate(model.largest_tensors())}
@@ -115,12 +124,14 @@ class Search:
                 high = price
             elif trials[-1].cost >= self._cutoff():
                 break
+            elif is_large and high == math.inf and trials[-1].peak_bytes > _PAST_THE_LEANEST * last.peak_bytes:
+                break  # the price now only moves the peak elsewhere
             else:
                 low = price
             if high < 2 * low or (high < math.inf and trials[-1].cost * WORTHWHILE <= roomy.cost):
                 break
             price = price * 5 if high == math.inf else math.sqrt(high * (low or high / 25))
-        for _ in range(_MOST_BLENDS):
+        for _ in range(0 if all(is_hopeless(trial, self.limit) for trial in trials) else _MOST_BLENDS):
             scale = 1 / roomy.cost
             mixed = blend(
                 _scaled(model.problem, scale), [t.labels for t in trials], [t.capacity(self.limit) for t in trials]
