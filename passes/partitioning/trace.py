@@ -145,6 +145,7 @@ class Trace:
     function: Function
     body: Body
     islands: list[Island] = field(default_factory=list)
+    resharded: dict[Piece, Value] = field(default_factory=dict)  # the result of the reshard op that made each
     unbounded_loops: list[Op] = field(default_factory=list)  # whose trips were assumed
     gathered_ops: list[Op] = field(default_factory=list)  # that run unsplit for want of a rule
 

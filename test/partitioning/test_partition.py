@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.sharding import NamedSharding
 
 import shardfold
 from benchmarks.xla_judge import measure
-from support.jax_programs import array, constrain, lower
+from support.jax_programs import array, constrain, lower, mesh_of, spec
 
 REPORTED = Path(__file__).parents[2] / "benchmarks" / "corpus" / "reported"
 follows_xla = pytest.mark.skipif(version("jaxlib") != "0.12.2", reason="the model follows the XLA of jaxlib 0.12.2")
@@ -102,3 +103,18 @@ def test_optimize_is_level_with_a_twin_written_with_shard_map(case):
 def test_propagate_makes_no_islands():
     shardfold.propagate(module := shardfold.load(REPORTED / "vocab_top_k.mlir"))
     assert "manual_computation" not in str(module)
+
+
+@follows_xla
+def test_an_island_takes_its_operands_at_the_end_of_their_routes():
+    mesh = mesh_of(x=2, y=2, z=2)
+
+    def write_rows(table, rows, updates):
+        written = table.at[rows].add(updates, mode="clip").reshape(-1, 1024)
+        return lax.with_sharding_constraint(written, NamedSharding(mesh, spec("x,yz")))
+
+    table, updates = array((16, 256, 1024), "xyz", mesh=mesh), array((8, 256, 1024), "x", mesh=mesh)
+    module = shardfold.load(lower(write_rows, table, array((8,), "xyz", jnp.int32, mesh), updates, out="x,yz"))
+    result = shardfold.optimize(module, "ring", advice=False)
+    assert "manual_computation" in str(module)
+    assert measure(shardfold.export(module)).step_seconds == pytest.approx(result.after.step_seconds, rel=0.01)

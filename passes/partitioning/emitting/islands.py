@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from shardfold.dialect import ops
 from shardfold.dialect.axes import total_size
 from shardfold.dialect.factors import Shape
-from shardfold.dialect.mesh import Mesh
 from shardfold.dialect.sharding import Sharding
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.editing import Edits, replace_uses
@@ -22,7 +21,7 @@ def emit_islands(graph: Graph, trace: Trace) -> None:
     """The trace must be of the graph as it stands, with the plan applied."""
     if not trace.islands:
         return
-    written = [(island.op, *_write(graph, island, trace.mesh)) for island in trace.islands]
+    written = [(island.op, *_write(graph, island, trace)) for island in trace.islands]
     with Edits() as edits:
         for op, new_ops, results in written:
             for each in new_ops:
@@ -39,11 +38,13 @@ def emit_islands(graph: Graph, trace: Trace) -> None:
     erase_dead_ops(graph)  # those that islands look through, or make again
 
 
-def _write(graph: Graph, island: Island, mesh: Mesh) -> tuple[list[Op], list[Value]]:
+def _write(graph: Graph, island: Island, trace: Trace) -> tuple[list[Op], list[Value]]:
     op, writer, outside = island.op, TaskWriter(graph), Cursor(island.op.block)
-    inputs = _taken_from_outside(island.tasks, island.results)
+    inputs, mesh = _taken_from_outside(island.tasks, island.results), trace.mesh
+    # At the end of their routes, which XLA would not find again by itself.
+    values = [trace.resharded.get(piece, piece.value) for piece in inputs]
     # A manual computation takes only shapes that divide. XLA pads and trims a split dimension without sending anything.
-    operands = [_resized(writer, outside, piece.value, _padded(piece.type), piece.type, op) for piece in inputs]
+    operands = [_resized(writer, outside, value, _padded(p.type), p.type, op) for value, p in zip(values, inputs)]
     types = tuple(
         writer.type(_padded(p.type), p.type.tensor.element) if any(p.type.layout) else p.type.type
         for p in island.results

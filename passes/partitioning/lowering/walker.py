@@ -117,6 +117,8 @@ class _Walker(Operations):
         (value,), (result,), (given,) = op.operands, op.results, self.routed(scope, op)
         self.pieces[result] = piece = self.fetch(scope, op, value, given, self.planned_type(scope, result))
         is_idle = piece is self.pieces[value]
+        if not is_idle:
+            self.trace.resharded.setdefault(piece, result)
         if value in scope.unsummed and len(value.uses) == 1 and (is_idle or scope.partitioner.is_ours):
             scope.unsummed[result] = scope.unsummed[value]
         if is_idle and scope.partitioner.is_ours:
