@@ -7,11 +7,16 @@ from benchmarks.harness import Setup, print_table, time_call, with_mean
 
 
 def run(setup: Setup) -> None:
+    compare(setup, ("propagate", "native"))
+
+
+def compare(setup: Setup, calls: tuple[str, str]) -> None:
+    """Prints the times of our call and of Shardy's on each large program."""
     if programs := setup.programs("large"):
         header = ["Module", "shardfold (s)", "Shardy (s)", "Speed-up"]
-        print_table(header, with_mean(map(partial(_row, setup), programs), (3,)))
+        print_table(header, with_mean(map(partial(_row, setup, calls), programs), (3,)))
 
 
-def _row(setup: Setup, program: Path) -> list[object]:
-    ours, native = setup.best(*(partial(time_call, call, program) for call in ("propagate", "native")))
+def _row(setup: Setup, calls: tuple[str, str], program: Path) -> list[object]:
+    ours, native = setup.best(*(partial(time_call, call, program) for call in calls))
     return [program.stem, ours.cpu_seconds, native.cpu_seconds, native.cpu_seconds / ours.cpu_seconds]

@@ -12,6 +12,7 @@ MODULE = "builtin.module"
 MESH = "sdy.mesh"
 CONSTRAINT = "sdy.sharding_constraint"
 RESHARD = "sdy.reshard"
+MARKERS = frozenset({RESHARD, CONSTRAINT})
 BARRIER = "sdy.propagation_barrier"
 GROUP = "sdy.sharding_group"
 DATA_FLOW_EDGE = "sdy.data_flow_edge"

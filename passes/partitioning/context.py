@@ -21,9 +21,8 @@ from shardfold.passes.partitioning.local.combiners import (
 REDUCE, REDUCE_WINDOW = "stablehlo.reduce", "stablehlo.reduce_window"
 GATHER, SELECT_AND_SCATTER = "stablehlo.gather", "stablehlo.select_and_scatter"
 WITH_CONTEXT = frozenset({REDUCE, REDUCE_WINDOW, GATHER, SELECT_AND_SCATTER, ops.SCATTER, ops.CONCATENATE})
-MARKERS = frozenset({ops.RESHARD, ops.CONSTRAINT})
 
-_PICKING = MARKERS | {"stablehlo.select", "stablehlo.compare", "stablehlo.and", "stablehlo.or", MAXIMUM, MINIMUM}
+_PICKING = ops.MARKERS | {"stablehlo.select", "stablehlo.compare", "stablehlo.and", "stablehlo.or", MAXIMUM, MINIMUM}
 
 
 class Context(NamedTuple):
@@ -60,8 +59,8 @@ def context_of(op: Op) -> Context:
 def _combiner(body: Block) -> str | None:
     count, names = len(body.returned), set()
     for index, value in enumerate(body.returned):
-        op = _behind_markers(value).op
-        if not op or set(map(_behind_markers, op.operands)) != set(body.arguments[index::count]):
+        op = behind_markers(value).op
+        if not op or set(map(behind_markers, op.operands)) != set(body.arguments[index::count]):
             return None
         names.add(combiner_for(op.name, value.type.element))
     return names.pop() if len(names) == 1 else None
@@ -69,7 +68,7 @@ def _combiner(body: Block) -> str | None:
 
 def splat_of(value: Value) -> float | None:
     """The number that fills a constant."""
-    while value.op and (value.op.name in MARKERS or value.op.name in (ops.BROADCAST, ops.RESHAPE)):
+    while value.op and (value.op.name in ops.MARKERS or value.op.name in (ops.BROADCAST, ops.RESHAPE)):
         value = value.op.operands[0]
     attribute = value.op.signature.attributes["value"] if value.op and value.op.name in ops.CONSTANTS else None
     if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
@@ -103,7 +102,7 @@ class Indexing(NamedTuple):
 def _ranges(op: Op) -> tuple[tuple[int, int], ...]:
     """`table[arange(n), ...]` never looks beyond its own row, so that dimension is as good as a batch."""
     indexing, table, indices = Indexing.of(op.signature), op.operands[0], op.operands[len(op.results)]
-    joined = _behind_markers(indices).op
+    joined = behind_markers(indices).op
     components = [indices]
     if joined and joined.name == ops.CONCATENATE and joined.signature.get("dimension") == indexing.vector_dim:
         components = joined.operands
@@ -118,21 +117,21 @@ def _ranges(op: Op) -> tuple[tuple[int, int], ...]:
     return tuple((table_dim, dim) for dim, table_dim in found.items())
 
 
-def _behind_markers(value: Value) -> Value:
-    while value.op and value.op.name in MARKERS:
+def behind_markers(value: Value, *, only_use: bool = False) -> Value:
+    while value.op and value.op.name in ops.MARKERS and not (only_use and len(value.uses) > 1):
         value = value.op.operands[0]
     return value
 
 
 def _counting_dim(value: Value, depth: int = 8) -> int | None:
     """The dimension along which the value is 0, 1, 2, ..., if it varies along no other."""
-    op = _behind_markers(value).op
+    op = behind_markers(value).op
     if op is None or not depth or value.type.element not in ("i32", "i64", "ui32", "ui64"):
         return None
     if op.name == ops.IOTA:
         return int(op.signature.get("iota_dimension"))
     if op.name == "stablehlo.select":  # JAX wraps negative indices round
-        test, plain = _behind_markers(op.operands[0]).op, _counting_dim(op.operands[2], depth - 1)
+        test, plain = behind_markers(op.operands[0]).op, _counting_dim(op.operands[2], depth - 1)
         is_wrap = test and direction_of(test) == "LT" and splat_of(test.operands[1]) == 0
         return plain if test and is_wrap and _counting_dim(test.operands[0], depth - 1) is not None else None
     if op.name not in (ops.BROADCAST, ops.RESHAPE, "stablehlo.convert"):

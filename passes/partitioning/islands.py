@@ -8,7 +8,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.nodes import Call, Function, Op
 from shardfold.passes.partitioning.collectives import Prices
-from shardfold.passes.partitioning.context import GATHER, MARKERS
+from shardfold.passes.partitioning.context import GATHER
 from shardfold.passes.partitioning.lowering.sums import accumulations, invariants
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.router import route_seconds
@@ -166,7 +166,7 @@ def _is_outside_others(op: Op) -> bool:
 
 def _can_be_ours(op: Op) -> bool:
     """Not what XLA has to see for itself: effects, moves to the host, and calls that stay calls."""
-    if op.name in MARKERS or op.name in ops.TERMINATORS:
+    if op.name in ops.MARKERS or op.name in ops.TERMINATORS:
         return not any(result.sharding and result.sharding.unreduced for result in op.results)
     label, values = op.signature.label, (*op.operands, *op.results)
     is_for_xla = label.startswith(("@CustomSPMD", "@annotate_", "@MoveTo", "@PinTo", "@Inspect", "@Layout", "@xla"))

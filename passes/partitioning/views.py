@@ -10,7 +10,6 @@ from shardfold.dialect import ops
 from shardfold.dialect.factors import Shape
 from shardfold.dialect.signature import Signature
 from shardfold.passes.graph.nodes import Op, Value
-from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.local.exchange import Stretch
 
 REVERSE = "stablehlo.reverse"
@@ -60,7 +59,7 @@ def view_of(op: Op, may_skip: Callable[[Value], bool], depth: int = _DEEPEST) ->
         return None
 
     def source(value: Value) -> View:
-        while value.op and value.op.name in MARKERS and may_skip(value) and may_skip(value.op.operands[0]):
+        while value.op and value.op.name in ops.MARKERS and may_skip(value) and may_skip(value.op.operands[0]):
             value = value.op.operands[0]
         found = view_of(value.op, may_skip, depth - 1) if depth and value.op and may_skip(value) else None
         return found or View(value, None, all_rows(value.type.shape))

@@ -6,7 +6,6 @@ from dataclasses import replace
 from shardfold.dialect import ops
 from shardfold.passes.cost.estimate import Estimate, estimate_of
 from shardfold.passes.graph.nodes import Function
-from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.islands import can_be_one_island, with_islands
 from shardfold.passes.partitioning.plan import Plan
 from shardfold.passes.partitioning.trace import Trace
@@ -33,7 +32,7 @@ class Finisher:
         if propagated and self._may_catch_up(kept := self._as(ranking[0], propagated), solved):
             kept = self._with_islands(kept)
             # Constraints can say all that there is to say of a dot or a reshard, and leave XLA free to overlap it.
-            needs_no_islands = all(op.name in ops.DOTS or op.name in MARKERS for op in kept.plan.islands)
+            needs_no_islands = all(op.name in ops.DOTS or op.name in ops.MARKERS for op in kept.plan.islands)
             best = self._better(solved, kept) if needs_no_islands else self._better(kept, solved)
         is_exposed = best.estimate.exposed_seconds > _STAGING_MARGIN * best.estimate.step_seconds
         if self.setting.hardware.back_end != "gpu" or not is_exposed or not can_be_one_island(self.main):

@@ -16,7 +16,7 @@ from shardfold.dialect.factors import Kind
 from shardfold.passes.cost.timing.transfers import Cause, Transfer
 from shardfold.passes.graph.nodes import Call, Function, Graph, Op, Value
 from shardfold.passes.partitioning.context import GATHER
-from shardfold.passes.report.program_view import MOVES, ProgramView
+from shardfold.passes.report.program_view import ProgramView
 from shardfold.passes.shardy.exporting.reshards import layout_of
 
 
@@ -88,7 +88,7 @@ def _blame_along(
 
 def _conflict_at(view: ProgramView, op: Op, axis: str) -> LostAxis | None:
     """A constraint is no conflict: the user asked for it."""
-    rule = None if op.name in MOVES or not op.results else view.rule(op)
+    rule = None if op.name in ops.MARKERS or not op.results else view.rule(op)
     if rule is None:
         return None
     held = view.factors_with(op, axis)

@@ -24,7 +24,6 @@ from shardfold.passes.shardy.propagation.projection import Projection
 
 _Item = TypeVar("_Item")
 _MODULE_FILE = re.compile(r"\.mlir\b|^-$")
-MOVES = frozenset({ops.RESHARD, ops.CONSTRAINT})
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
@@ -124,7 +123,7 @@ class ProgramView:
         return self._times[op.block]
 
     def rule(self, op: Op) -> Rule | None:
-        return identity_rule(op.results[0].type.shape) if op.name in MOVES else self.rules.rule_of(op)
+        return identity_rule(op.results[0].type.shape) if op.name in ops.MARKERS else self.rules.rule_of(op)
 
     def factors_with(self, op: Op, axis: str) -> tuple[frozenset[int], ...]:
         """For each operand and result, the factors that the axis splits. Empty for an op without a rule."""
@@ -134,7 +133,7 @@ class ProgramView:
 
 def _label(op: Op) -> str:
     """What the user wrote: a constraint stays one, although the graph has made it a reshard."""
-    return op.handle.name if op.name in MOVES else op.signature.label
+    return op.handle.name if op.name in ops.MARKERS else op.signature.label
 
 
 @functools.lru_cache(maxsize=1 << 14)

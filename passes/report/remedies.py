@@ -10,7 +10,7 @@ from shardfold.passes.graph.editing import Edits
 from shardfold.passes.graph.lifetime import reading
 from shardfold.passes.graph.naming import is_in_backward_pass, original_of
 from shardfold.passes.graph.nodes import Op, Value
-from shardfold.passes.report.program_view import MOVES, ProgramView
+from shardfold.passes.report.program_view import ProgramView
 from shardfold.passes.report.proposals import Lead
 from shardfold.passes.report.records import Finding, Remedy
 from shardfold.passes.shardy.importing.pipeline import import_graph
@@ -52,7 +52,7 @@ def _reached(view: ProgramView, positions: dict[Op, int], values: Sequence[Value
     wanted = {
         (view.origin(op), value.index, value.type)
         for value in map(original_of, values)
-        if (op := value.op) and op in positions and op.name not in MOVES and not view.manual_axes(op.block)
+        if (op := value.op) and op in positions and op.name not in ops.MARKERS and not view.manual_axes(op.block)
     }
     names = {origin.op for origin, _, _ in wanted}
     return {

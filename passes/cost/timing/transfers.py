@@ -4,10 +4,10 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from shardfold.dialect import ops
 from shardfold.dialect.sharding import Layout
 from shardfold.passes.graph.nodes import Op, Value
 from shardfold.passes.partitioning.collectives import Collective, CollectiveKind
-from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.manual import WRITTEN_COLLECTIVES
 from shardfold.passes.partitioning.trace import Compute, Piece, Reshard, Task
 
@@ -70,7 +70,7 @@ def _moved(task: Task, source: Piece) -> Value:
     """As the op names it. A constraint that changes nothing gives a value another name, but no piece of its own."""
     for operand in task.op.operands:
         value = operand
-        while value is not source.value and value.op and value.op.name in MARKERS:
+        while value is not source.value and value.op and value.op.name in ops.MARKERS:
             value = value.op.operands[0]
         if value is source.value:
             return operand

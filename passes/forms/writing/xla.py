@@ -14,7 +14,6 @@ from shardfold.passes.graph.no_ops import unchanged_source
 from shardfold.passes.graph.nodes import NEW, Block, Function, Graph, Op, Value
 
 _CARRIERS = ops.EDGE_OWNERS - ops.COMPUTATIONS
-_MARKERS = (ops.CONSTRAINT, ops.RESHARD)
 
 
 def to_xla_form(graph: Graph) -> None:
@@ -124,7 +123,7 @@ def _pin(value: Value, edits: Edits) -> None:
     sharding, value.sharding = value.sharding, None
     if sharding and value.uses and _is_worth_pinning(value, sharding):
         user = value.uses[0][0]
-        if len(value.uses) > 1 or user.name not in _MARKERS or user.results[0].sharding is not sharding:
+        if len(value.uses) > 1 or user.name not in ops.MARKERS or user.results[0].sharding is not sharding:
             edits.interpose(ops.CONSTRAINT, value, sharding)
 
 

@@ -14,7 +14,6 @@ from shardfold.dialect.value_type import ValueType
 from shardfold.passes.graph.editing import Edits, copy_block, replace_uses
 from shardfold.passes.graph.nodes import ERASED, IN_PLACE, NEW, REWIRED, Argument, Block, Call, Graph, Op, Value, new_op
 from shardfold.passes.partitioning.collectives import local_shape
-from shardfold.passes.partitioning.context import MARKERS
 from shardfold.passes.partitioning.emitting.instructions import PARTITION_ID, Cursor, InstructionWriter, replica_groups
 from shardfold.passes.partitioning.local.builder import Builder
 from shardfold.passes.partitioning.local.combiners import ADD
@@ -199,7 +198,7 @@ def _drop_shardings(op: Op) -> None:
         for inner in region.walk():
             for result in inner.results:
                 result.sharding = None
-            if inner.name in MARKERS:
+            if inner.name in ops.MARKERS:
                 with Edits() as edits:
                     replace_uses(inner.results[0], inner.operands[0])
                     edits.erase(inner)

@@ -6,7 +6,7 @@ from shardfold.dialect import ops
 from shardfold.dialect.axes import is_prefix, merged, without_axes
 from shardfold.dialect.sharding import Sharding
 from shardfold.passes.graph.nodes import Op, Value
-from shardfold.passes.partitioning.context import MARKERS, splat_of
+from shardfold.passes.partitioning.context import behind_markers, splat_of
 from shardfold.passes.partitioning.local.combiners import ADD, MAXIMUM, MINIMUM, MULTIPLY, Partial, combiner_for
 from shardfold.passes.partitioning.trace import LocalType, Piece
 
@@ -47,7 +47,7 @@ def is_scattered(term: Piece, type: LocalType) -> bool:
 
 def invariants(loop: Op) -> list[int]:
     body = loop.regions[1]
-    return [index for index, value in enumerate(body.returned) if _unmarked(value) is body.arguments[index]]
+    return [index for index, value in enumerate(body.returned) if behind_markers(value) is body.arguments[index]]
 
 
 def accumulations(loop: Op) -> dict[Op, int]:
@@ -55,9 +55,9 @@ def accumulations(loop: Op) -> dict[Op, int]:
     condition, body = loop.regions
     found = {}
     for index, (argument, returned) in enumerate(zip(body.arguments, body.returned)):
-        addition = _unmarked(returned, only_use=True)
+        addition = behind_markers(returned, only_use=True)
         if addition.op and addition.op.name == ADD and len(addition.uses) == len(argument.uses) == 1:
-            is_fed = any(_unmarked(value, only_use=True) is argument for value in addition.op.operands)
+            is_fed = any(behind_markers(value, only_use=True) is argument for value in addition.op.operands)
             if is_fed and addition.op.block is body and not condition.arguments[index].uses:
                 found[addition.op] = index
     return found
@@ -70,16 +70,10 @@ def summed_terms(loop: Op) -> list[Value]:
         op = value.op
         if op is None or len(value.uses) > 1 or op.block is not loop.regions[1]:
             continue
-        if op.name in MARKERS or op.name in ADDITIONS:
+        if op.name in ops.MARKERS or op.name in ADDITIONS:
             pending += op.operands
         elif op.name in MAY_BE_LINEAR:
             pending += [each for index, each in enumerate(op.operands) if is_linear_in(op, index)]
         else:
             found.append(value)
     return found
-
-
-def _unmarked(value: Value, *, only_use: bool = False) -> Value:
-    while value.op and value.op.name in MARKERS and not (only_use and len(value.uses) > 1):
-        value = value.op.operands[0]
-    return value

@@ -19,8 +19,6 @@ Decisions = Mapping[Path, Decision]
 WHOLE_PROGRAM: Path = ()
 """Has a decision if all of main is one island. Its `return` says so in a plan, but may have no line in the listing."""
 
-_MARKERS = frozenset({ops.RESHARD, ops.CONSTRAINT})
-
 
 def decisions_in(graph: Graph, main: Function, islands: frozenset[Op]) -> Decisions:
     """For a graph to which a plan has been applied, and whose islands are not yet written."""
@@ -41,7 +39,7 @@ def decisions_in(graph: Graph, main: Function, islands: frozenset[Op]) -> Decisi
         )
         for index, operand in enumerate(op.operands):
             source, route = (
-                _route_to(op, operand, constants) if operand.op and operand.op.name in _MARKERS else (operand, ())
+                _route_to(op, operand, constants) if operand.op and operand.op.name in ops.MARKERS else (operand, ())
             )
             if route:
                 moves.append((index, route))
@@ -115,7 +113,7 @@ def _with_paths(graph: Graph, main: Function) -> Iterator[tuple[Path, Op]]:
     def walk(block: Block, around: Path) -> Iterator[tuple[Path, Op]]:
         for op in block.ops:
             position, name = positions.get(id(op.handle), (0, ""))
-            if name == op.signature.name and name not in _MARKERS:
+            if name == op.signature.name and name not in ops.MARKERS:
                 calls = calls_before(op, around)
                 yield (*calls, position), op
                 for region in op.regions:
@@ -140,7 +138,7 @@ def _layout_of(value: Value) -> Layout | None:
 
 def _route_to(user: Op, operand: Value, constants: set[Value]) -> tuple[Value, tuple[Move, ...]]:
     markers = []
-    while operand.op and operand.op.name in _MARKERS:
+    while operand.op and operand.op.name in ops.MARKERS:
         markers.append(operand.op)
         operand = operand.op.operands[0]
     blocks, moves = [each.block for each in (user, *user.ancestors())], []
